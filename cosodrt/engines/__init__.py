@@ -1,0 +1,1 @@
+"""ONNX to TensorRT engines, and their cache. Never imports PyTorch."""

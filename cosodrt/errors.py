@@ -1,0 +1,39 @@
+"""The errors that users are meant to read. Each says what came, what was expected and what to do."""
+
+
+class CosodrtError(Exception):
+    """Base of every error that cosodrt raises on purpose."""
+
+
+class InputError(CosodrtError, ValueError):
+    """An image, array, folder or option cannot be used."""
+
+
+class WeightsError(CosodrtError):
+    """A checkpoint is missing, damaged, or belongs to another network."""
+
+
+class BundleError(CosodrtError):
+    """A bundle is damaged, or of a format that this release cannot read."""
+
+
+class EngineError(CosodrtError):
+    """TensorRT could not build, load or run an engine."""
+
+
+class DeviceError(CosodrtError):
+    """The device or back end is unavailable, or out of memory."""
+
+
+class MissingExtraError(CosodrtError, ImportError):
+    """An optional dependency is not installed."""
+
+
+class NumericalError(CosodrtError):
+    """A network gave values that are not finite, or that differ from its reference."""
+
+
+def first_line(error: BaseException) -> str:
+    """The gist of a library's error, short enough to quote inside one of ours."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:300].rstrip(".") if lines else type(error).__name__

@@ -1,0 +1,1 @@
+"""Metrics, parity with PyTorch, and benchmarks."""

@@ -1,0 +1,156 @@
+"""Finding, decoding and encoding image files. Every command reads pixels through `decode`."""
+
+import functools
+import io
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from cosodrt import extras
+from cosodrt.errors import CosodrtError, InputError, first_line
+
+Size = tuple[int, int]
+"""Height, then width."""
+
+MAX_PIXELS = 160_000_000
+_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "HEIF")
+_HEIC_SUFFIXES = {".heic", ".heif"}
+SUFFIXES = _HEIC_SUFFIXES | {
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff"),
+    *(".bmp", ".gif", ".ppm", ".pgm", ".avif"),
+}
+_OVERSAMPLING = 2  # a reduced JPEG keeps this many pixels per needed one, for the antialiasing filter
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """The bytes of an image file, with a name for messages."""
+
+    data: bytes
+    name: str
+
+    def __str__(self) -> str:
+        return self.name
+
+
+Source = str | os.PathLike[str] | Encoded
+
+
+class Photo(NamedTuple):
+    pixels: np.ndarray
+    """H×W×3 RGB uint8, upright; smaller than `size` if the file was decoded reduced."""
+    size: Size
+    """The upright size of the whole image."""
+
+
+def is_image(path: Path) -> bool:
+    """Whether a folder's entry counts as an image. A broken link does, so that it is reported."""
+    return not path.name.startswith(".") and path.suffix.lower() in SUFFIXES and not path.is_dir()
+
+
+def list_images(folder: Path) -> list[Path]:
+    return sorted(filter(is_image, folder.iterdir()))
+
+
+def list_folders(folder: Path) -> list[Path]:
+    """Subfolders, without the hidden ones and those that archivers and file servers add."""
+    return sorted(
+        path
+        for path in folder.iterdir()
+        if path.is_dir() and not path.name.startswith(".") and path.name not in ("__MACOSX", "@eaDir")
+    )
+
+
+def check_pixel_count(size: Size, name: object) -> None:
+    if size[0] * size[1] > MAX_PIXELS:
+        raise InputError(
+            f"{name} has {size[1]}×{size[0]} pixels; the limit is {MAX_PIXELS // 10**6} megapixels. "
+            "Scale it down first."
+        )
+
+
+@functools.cache
+def _formats() -> list[str]:
+    """Pillow's decoders for photographs. Others, such as EPS, can start external programs."""
+    if extras.installed("pillow_heif"):
+        extras.require("pillow_heif", "heic", "Reading HEIC").register_heif_opener()
+    Image.init()
+    return [name for name in _FORMATS if name in Image.OPEN]
+
+
+@contextmanager
+def _opened(source: Source) -> Iterator[Image.Image]:
+    try:
+        file = io.BytesIO(source.data) if isinstance(source, Encoded) else source
+        with Image.open(file, formats=_formats()) as image:
+            check_pixel_count((image.height, image.width), source)
+            yield image
+    except (CosodrtError, MemoryError):
+        raise
+    except Image.DecompressionBombError as error:
+        raise InputError(
+            f"{source} is over the limit of {MAX_PIXELS // 10**6} megapixels. Scale it down first."
+        ) from error
+    except UnidentifiedImageError as error:
+        if Path(str(source)).suffix.lower() in _HEIC_SUFFIXES:
+            extras.require("pillow_heif", "heic", f"Reading {source}")
+        raise InputError(
+            f"{source} is not a readable image; expected JPEG, PNG, WebP, TIFF or BMP. Replace or remove it."
+        ) from error
+    except Exception as error:  # Pillow's decoders raise many types on damaged data
+        raise InputError(f"Cannot read {source}: {first_line(error)}. Replace or remove it.") from error
+
+
+def decode(source: Source, needed: Size | None = None) -> tuple[Image.Image, Size]:
+    """An upright image in its file's own mode, and its full upright size.
+
+    With `needed`, a large JPEG is decoded at a fraction of its size that still leaves enough pixels.
+    """
+    with _opened(source) as image:
+        size = image.height, image.width
+        turned = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        reduced = False
+        if needed:
+            image.draft(None, (_OVERSAMPLING * max(needed),) * 2)
+            reduced = size != (image.height, image.width)
+        image.load()
+        ImageOps.exif_transpose(image, in_place=True)
+        if not reduced:
+            return image, (image.height, image.width)
+        return image, (size[1], size[0]) if turned else size
+
+
+def to_8_bits(image: Image.Image, name: object) -> Image.Image:
+    """Rescale deep grey images, which Pillow's `convert` would clip to white."""
+    if not image.mode.startswith(("I", "F")):
+        return image
+    values = np.asarray(image, np.float32)
+    white = 1 if image.mode == "F" else 65535
+    if not (values.min() >= 0 and values.max() <= white):
+        raise InputError(
+            f"{name} has values from {values.min():g} to {values.max():g}; expected 0 to {white}. "
+            "Save it with 8 or 16 bits."
+        )
+    return Image.fromarray(np.rint(values * (255 / white)).astype(np.uint8))
+
+
+def read_photo(source: Source, needed: Size | None = None) -> Photo:
+    """Decode to upright RGB. Transparent parts are laid on white, as a viewer shows them."""
+    image, size = decode(source, needed)
+    image = to_8_bits(image, source)
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return Photo(np.asarray(image if image.mode == "RGB" else image.convert("RGB")), size)
+
+
+def encode_png(pixels: np.ndarray) -> bytes:
+    """A PNG file of a grey, RGB or RGBA uint8 array, compressed for speed."""
+    buffer = io.BytesIO()
+    Image.fromarray(pixels).save(buffer, "PNG", compress_level=1)
+    return buffer.getvalue()

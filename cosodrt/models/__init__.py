@@ -1,0 +1,1 @@
+"""PyTorch references of the networks, and readers of their weights."""

@@ -1,0 +1,81 @@
+"""Reading named tensors without running pickled code, and loading them strictly."""
+
+import pickle
+import warnings
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TypeVar
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from cosodrt.errors import WeightsError, first_line
+
+State = dict[str, Tensor]
+Module = TypeVar("Module", bound=nn.Module)
+
+
+def read_safetensors(path: Path) -> State:
+    try:
+        return safetensors.torch.load_file(path)
+    except safetensors.SafetensorError as error:
+        raise WeightsError(
+            f"{path} is not a whole safetensors file ({first_line(error)}). Download or copy it again."
+        ) from error
+
+
+def read_torch(path: Path) -> State:
+    """Read a `torch.save`d state_dict, old format or zip, whatever device it was saved from."""
+    try:
+        with warnings.catch_warnings(), path.open("rb") as file:
+            warnings.simplefilter("ignore")  # about the pickle protocol of old files
+            state = torch.load(file, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        raise WeightsError(
+            f"{path} is damaged, or holds pickled objects that could run code; expected a plain state_dict. "
+            "Download it again, or save it with torch.save(model.state_dict(), path)."
+        ) from error
+    except Exception as error:  # torch.load raises many types on damaged data
+        raise WeightsError(
+            f"{path} is not a whole PyTorch checkpoint ({first_line(error)}). Download or copy it again."
+        ) from error
+    if not isinstance(state, dict) or not all(
+        isinstance(name, str) and isinstance(value, Tensor) for name, value in state.items()
+    ):
+        raise WeightsError(
+            f"{path} holds a {type(state).__name__} that is not just named tensors; expected a plain "
+            "state_dict. Save it with torch.save(model.state_dict(), path)."
+        )
+    return {name.removeprefix("module."): value for name, value in state.items()}  # nn.DataParallel's prefix
+
+
+def some(names: list[str]) -> str:
+    """The first few of a list, for a message."""
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+
+
+def load_strictly(
+    build: Callable[[], Module], state: Mapping[str, Tensor], origin: object, what: str
+) -> Module:
+    """Build a module around `state`, which must hold exactly its tensors, all finite. Nothing is random."""
+    with torch.device("meta"):
+        module = build()
+    counters = {name: torch.tensor(0) for name in module.state_dict() if name.endswith("num_batches_tracked")}
+    expected, given = module.state_dict(), {**state, **counters}
+    faults = {
+        "missing": [name for name in expected if name not in given],
+        "unexpected": [name for name in given if name not in expected],
+        "misshapen": [
+            f"{name} {list(value.shape)} instead of {list(expected[name].shape)}"
+            for name, value in given.items()
+            if name in expected and value.shape != expected[name].shape
+        ],
+        "not finite": [name for name, value in given.items() if not value.isfinite().all()],
+    }
+    if found := "; ".join(f"{fault}: {some(names)}" for fault, names in faults.items() if names):
+        raise WeightsError(f"{origin} does not hold the weights of {what} ({found}). Give the right file.")
+    module.load_state_dict(
+        {name: value.to(expected[name].dtype) for name, value in given.items()}, assign=True
+    )
+    return module.eval()

@@ -1,0 +1,29 @@
+"""VGG16's thirteen convolutions, numbered as in torchvision and in EGNet's checkpoints."""
+
+from torch import Tensor, nn
+
+_BLOCKS = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))
+
+
+class VGG16(nn.Sequential):
+    """Gives relu2_2, relu3_3, relu4_3 and relu5_3."""
+
+    def __init__(self, pool: nn.MaxPool2d | None = None) -> None:
+        super().__init__()
+        self.taps: list[int] = []
+        inputs = 3
+        for width, convolutions in _BLOCKS:
+            if len(self):
+                self.append(pool or nn.MaxPool2d(2))
+            for _ in range(convolutions):
+                self.extend([nn.Conv2d(inputs, width, 3, padding=1), nn.ReLU(inplace=True)])
+                inputs = width
+            self.taps.append(len(self) - 1)
+
+    def forward(self, x: Tensor) -> list[Tensor]:
+        taps = []
+        for index, layer in enumerate(self):
+            x = layer(x)
+            if index in self.taps[1:]:
+                taps.append(x)
+        return taps

@@ -1,0 +1,1 @@
+"""Runs bundles: encode, fit, decode. Never imports PyTorch."""
