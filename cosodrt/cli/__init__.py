@@ -1,5 +1,6 @@
 """The command line. It parses, calls and prints; commands import what they need when they run."""
 
+import importlib.util
 import sys
 
 import typer
@@ -11,6 +12,22 @@ from cosodrt.errors import CosodrtError
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
+
+
+for _name in (
+    "predict",
+    "export",
+    "build_engine",
+    "verify",
+    "calibrate",
+    "evaluate",
+    "bench",
+    "train",
+    "doctor",
+    "serve",
+):
+    if importlib.util.find_spec(f"cosodrt.cli.{_name}"):
+        app.add_typer(importlib.import_module(f"cosodrt.cli.{_name}").app)
 
 
 def _print_version(asked: bool) -> None:
