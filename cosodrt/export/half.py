@@ -1,6 +1,6 @@
 """An FP32 graph to a strongly typed FP16 one. TensorRT promotes nothing, so every cast is explicit."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import numpy as np
 import onnx
@@ -10,17 +10,46 @@ from cosodrt.errors import NumericalError
 
 _FLOAT, _HALF = TensorProto.FLOAT, TensorProto.FLOAT16
 _SUFFIX = {_FLOAT: "fp32", _HALF: "fp16"}
-FULL_PRECISION_OPS = frozenset({"InstanceNormalization", "LayerNormalization", "Softmax", "Scan"})
+_NORMALISING_OPS = frozenset({"InstanceNormalization", "LayerNormalization", "Softmax"})
+FULL_PRECISION_OPS = _NORMALISING_OPS | {"Scan"}
 """These square, exponentiate or accumulate, and so stay FP32."""
+UNBOUNDED = "unbounded"
+"""The doc_string of a node whose output, like a Scan's, may be too large for FP16."""
 
 
 def _narrow(tensor: TensorProto, name: str) -> TensorProto:
     values = numpy_helper.to_array(tensor)
-    if (largest := np.abs(values).max(initial=0)) > np.finfo(np.float16).max:
+    if (largest := np.abs(values).max(initial=0, where=np.isfinite(values))) > np.finfo(np.float16).max:
         raise NumericalError(
             f"Weight {tensor.name} reaches {largest:.3g}, past FP16's 65504. Export with --precision fp32."
         )
     return numpy_helper.from_array(values.astype(np.float16), name)
+
+
+def _readers(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
+    """A node, and those in its bodies, which may read the outer graph's tensors too."""
+    yield node
+    for attribute in node.attribute:
+        for inner in attribute.g.node:
+            yield from _readers(inner)
+
+
+def _precisions(graph: onnx.GraphProto, floats: set[str]) -> Iterator[int]:
+    """The type that each node computes in.
+
+    Besides `FULL_PRECISION_OPS`, FP32 is kept from an unbounded node to the next normalisation, and for
+    what follows from weights and shapes alone, so that an FP32 node never reads a rounded constant.
+    """
+    variable, unbounded = {value.name for value in graph.input}, set[str]()
+    for node in graph.node:
+        has_body = any(attribute.HasField("g") for attribute in node.attribute)
+        varies = has_body or (node.op_type not in ("Shape", "Size") and not variable.isdisjoint(node.input))
+        grows = has_body or node.doc_string == UNBOUNDED or not unbounded.isdisjoint(node.input)
+        if varies:
+            variable.update(filter(None, node.output))
+        if grows and node.op_type not in _NORMALISING_OPS:
+            unbounded.update(floats.intersection(node.output))
+        yield _FLOAT if grows or not varies or node.op_type in FULL_PRECISION_OPS else _HALF
 
 
 class _Retyper:
@@ -46,25 +75,19 @@ class _Retyper:
         return versions[kind]
 
     def add(self, node: onnx.NodeProto, kind: int, graph_outputs: Collection[str]) -> None:
-        for index, name in enumerate(node.input):
-            if name in self.floats:
-                is_scale = node.op_type == "Resize" and index > 0
-                node.input[index] = self.read(name, _FLOAT if is_scale else kind)
+        for reader in _readers(node):
+            for index, name in enumerate(reader.input):
+                if name in self.floats and name in self.versions:
+                    is_scale = reader.op_type == "Resize" and index > 0
+                    reader.input[index] = self.read(name, _FLOAT if is_scale else kind)
         for index, name in enumerate(node.output):
             if name in self.floats:
                 node.output[index] = f"{name}.{_SUFFIX[kind]}" if name in graph_outputs else name
                 self.versions[name] = {kind: node.output[index]}
-        for attribute in node.attribute if kind == _HALF else ():
-            if node.op_type == "Cast" and attribute.name == "to" and attribute.i == _FLOAT:
-                attribute.i = _HALF
-            elif attribute.HasField("t") and attribute.t.data_type == _FLOAT:
-                attribute.t.CopyFrom(_narrow(attribute.t, attribute.t.name))
+        for attribute in node.attribute if node.op_type == "Cast" else ():
+            if attribute.name == "to" and attribute.i == _FLOAT:
+                attribute.i = kind
         self.nodes.append(node)
-
-
-def _names_read(nodes: Collection[onnx.NodeProto]) -> set[str]:
-    names = {name for node in nodes for name in node.input}
-    return names.union(*(_names_read(attribute.g.node) for node in nodes for attribute in node.attribute))
 
 
 def to_half(model: onnx.ModelProto, half_tensors: Collection[str] = ()) -> onnx.ModelProto:
@@ -73,21 +96,21 @@ def to_half(model: onnx.ModelProto, half_tensors: Collection[str] = ()) -> onnx.
     graph = model.graph
     retyper = _Retyper(graph)
     for value in (*graph.input, *graph.output):
-        if value.name in half_tensors:
+        if value.name in half_tensors and value.name in retyper.floats:
             value.type.tensor_type.elem_type = _HALF
     for value in graph.input:
         retyper.versions[value.name] = {value.type.tensor_type.elem_type: value.name}
 
     outputs = {value.name: value.type.tensor_type.elem_type for value in graph.output}
-    for node in graph.node:
-        retyper.add(node, _FLOAT if node.op_type in FULL_PRECISION_OPS else _HALF, outputs)
+    for node, kind in zip(graph.node, list(_precisions(graph, retyper.floats)), strict=True):
+        retyper.add(node, kind, outputs)
     for name, kind in outputs.items():
-        if name in retyper.floats:
-            retyper.nodes.append(
-                helper.make_node("Identity", [retyper.read(name, kind)], [name], f"{name}.out")
-            )
+        if name in retyper.floats and (result := retyper.read(name, kind)) != name:
+            retyper.nodes.append(helper.make_node("Identity", [result], [name], f"{name}.out"))
 
-    used = _names_read(retyper.nodes)
+    used = {name for node in retyper.nodes for reader in _readers(node) for name in reader.input}.union(
+        outputs
+    )
     weights = [tensor for name, tensor in retyper.weights.items() if name in used]
     retyped = helper.make_graph(retyper.nodes, graph.name, graph.input, graph.output, weights)
     return helper.make_model(retyped, opset_imports=model.opset_import, ir_version=model.ir_version)

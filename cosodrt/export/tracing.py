@@ -8,12 +8,22 @@ import onnx
 import torch
 from torch import Tensor, nn
 
+from cosodrt.errors import InputError
+from cosodrt.export.recurrence import write_out
+
 OPSET = 19  # the first with FP16 and FP8 Q/DQ; TensorRT 10.3 parses up to 20
 IR_VERSION = 9  # that of opset 19; JetPack 6's ONNX Runtime reads up to 10
 
 
-def trace(module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[str]) -> onnx.ModelProto:
-    """`inputs` are examples with a batch of two or more, in the order of `forward`'s arguments."""
+def trace(
+    module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[str], scan: str = "scan"
+) -> onnx.ModelProto:
+    """`inputs` are examples with a batch of two or more, in the order of `forward`'s arguments.
+
+    `scan` is the form that SAC-Net's recurrence takes, if the module has one: "scan" or "unrolled".
+    """
+    if scan not in ("scan", "unrolled"):
+        raise InputError(f"The recurrence cannot be exported as {scan!r}. Choose scan or unrolled.")
     for chatty in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(chatty).setLevel(logging.ERROR)
     batch = torch.export.Dim("batch")
@@ -33,6 +43,7 @@ def trace(module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[str
     model = program.model_proto
     model.ir_version = IR_VERSION
     _forget_origin(model.graph)
+    write_out(model, unrolled=scan == "unrolled")
     return model
 
 

@@ -1,0 +1,48 @@
+"""What FP16 does to a graph's results, shown on a CPU.
+
+ONNX Runtime's CPU provider computes most FP16 operators in FP32 and hands the results on unrounded, so
+a plain run shows neither overflow nor most of the error.
+"""
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+_FLOAT, _HALF = TensorProto.FLOAT, TensorProto.FLOAT16
+
+
+def _cast(source: str, result: str, kind: int) -> onnx.NodeProto:
+    return helper.make_node("Cast", [source], [result], to=kind)
+
+
+def emulate_half(model: onnx.ModelProto) -> onnx.ModelProto:
+    """A copy, with the same inputs and outputs, that computes in FP32 and rounds every FP16 tensor.
+
+    So each operator accumulates in FP32, as tensor cores can, and no two operators are fused. Nodes with
+    a body must be FP32, as `to_half` leaves them.
+    """
+    model = onnx.shape_inference.infer_shapes(model, strict_mode=True)
+    graph = model.graph
+    values = (*graph.input, *graph.value_info, *graph.output)
+    halves = {value.name for value in values if value.type.tensor_type.elem_type == _HALF}
+    for weight in graph.initializer:
+        if weight.data_type == _HALF:
+            halves.discard(weight.name)
+            weight.CopyFrom(
+                numpy_helper.from_array(numpy_helper.to_array(weight).astype(np.float32), weight.name)
+            )
+
+    nodes = [
+        _cast(value.name, f"{value.name}.rounded", _FLOAT) for value in graph.input if value.name in halves
+    ]
+    for node in graph.node:
+        node.input[:] = [f"{name}.rounded" if name in halves else name for name in node.input]
+        nodes.append(node)
+        for index, name in enumerate(node.output):
+            if name in halves:
+                if node.op_type not in ("Cast", "Constant", "ConstantOfShape"):  # these name their own type
+                    node.output[index] = f"{name}.exact"
+                    nodes.append(_cast(f"{name}.exact", name, _HALF))
+                nodes.append(_cast(name, f"{name}.rounded", _FLOAT))
+    emulated = helper.make_graph(nodes, graph.name, graph.input, graph.output, graph.initializer)
+    return helper.make_model(emulated, opset_imports=model.opset_import, ir_version=model.ir_version)
