@@ -124,7 +124,7 @@ def sole_partners(found: dict[Path, list[Path]], kind: str, folder: Path) -> dic
         if not partners:
             faults.append(f"{path}: no {kind}")
         elif len(partners) > 1:
-            faults.append(f"{path}: could be {' or '.join(partner.name for partner in partners)}")
+            faults.append(f"{path}: could be {' or '.join(map(str, partners))}")
         elif claims[partners[0]] > 1:
             faults.append(f"{path}: shares {partners[0].name} with another of its name")
     if faults:

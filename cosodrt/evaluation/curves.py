@@ -1,0 +1,48 @@
+"""Precision-recall and F-measure curves as a picture."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cosodrt import extras, files
+from cosodrt.errors import InputError
+from cosodrt.evaluation.metrics import Scores
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_SUFFIXES = (".png", ".svg", ".pdf")
+_DASHES = ("-", "--", ":", "-.")
+
+
+def check_drawable(path: Path) -> None:
+    """Fail before any scoring if the picture could not be made."""
+    if path.suffix.lower() not in _SUFFIXES:
+        raise InputError(f"Cannot draw curves as {path}; expected a name ending in {', '.join(_SUFFIXES)}.")
+    extras.require("matplotlib", "plots", "Drawing curves")
+
+
+def draw_curves(methods: Mapping[str, Scores]) -> "Figure":
+    figure = extras.require("matplotlib.figure", "plots", "Drawing curves").Figure(
+        figsize=(10, 4.4 + 0.25 * len(methods)), layout="constrained"
+    )
+    left, right = figure.subplots(1, 2)
+    for index, scores in enumerate(methods.values()):
+        style = {"color": f"C{index % 10}", "linestyle": _DASHES[index // 10 % len(_DASHES)]}
+        left.plot(scores.recall, scores.precision, **style)
+        right.plot(scores.f, **style)
+    left.set(xlabel="Recall", ylabel="Precision", xlim=(0, 1), ylim=(0, 1.01))
+    right.set(xlabel="Threshold", ylabel="F-measure", xlim=(0, 255), ylim=(0, 1.01))
+    for axes in (left, right):
+        axes.grid(alpha=0.3)
+    # Names are set afterwards, or matplotlib would hide those with a leading _ and typeset those with $.
+    legend = figure.legend(right.lines, ["."] * len(methods), loc="outside lower center", frameon=False)
+    for label, (name, scores) in zip(legend.get_texts(), methods.items(), strict=True):
+        label.set(text=f"{name} (max F {scores.max_f:.3f})", parse_math=False, usetex=False)
+    return figure
+
+
+def save_curves(methods: Mapping[str, Scores], path: Path) -> None:
+    check_drawable(path)
+    with files.atomic_file(path) as temporary:
+        draw_curves(methods).savefig(temporary, format=path.suffix.lower()[1:], dpi=150)
