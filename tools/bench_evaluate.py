@@ -33,7 +33,7 @@ def reference_group(pairs: Pairs, with_ber: bool = False) -> dict[str, np.ndarra
     if with_ber:
         meters.append(sod.FmeasureV2({"ber": sod.BERHandler(False, False, with_binary=True)}))
     for pair in pairs:
-        saliency, mask = (cv2.imread(str(path), cv2.IMREAD_GRAYSCALE) for path in pair)
+        saliency, mask = (np.asarray(cv2.imread(str(path), cv2.IMREAD_GRAYSCALE)) for path in pair)
         if saliency.shape != mask.shape:
             sys.exit(f"{pair[0]} differs in size from its mask, which PySODMetrics cannot score.")
         for meter in meters:

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Collection
 from itertools import zip_longest
 from pathlib import Path
@@ -50,7 +51,8 @@ def read_classes(path: Path, groups: Collection[str]) -> dict[str, list[str]]:
 
 
 def _key(name: str) -> str:
-    return fold(" ".join(name.split()))
+    """A name without the slips of typing: case, spacing, full-width letters and a final stop."""
+    return fold(" ".join(unicodedata.normalize("NFKC", name).split())).removesuffix(".")
 
 
 def _parse(text: str, delimiter: str) -> _Table:

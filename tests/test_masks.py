@@ -1,0 +1,132 @@
+import io
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from PIL import ExifTags, Image
+
+from cosodrt.errors import InputError
+from cosodrt.images import Encoded
+from cosodrt.masks import listing, pair_by_stem, read_map, read_mask
+
+SHAPE = np.tri(5, 7, dtype=bool)
+
+
+def saved(image, format="PNG", **options):
+    buffer = io.BytesIO()
+    (Image.fromarray(image) if isinstance(image, np.ndarray) else image).save(buffer, format, **options)
+    return Encoded(buffer.getvalue(), "mask")
+
+
+def painted(shape, background, foreground):
+    return np.array([background, foreground], np.uint8)[shape.astype(int)]
+
+
+def indexed(shape, palette):
+    image = Image.fromarray(shape.astype(np.uint8))
+    image.putpalette(palette)
+    return image
+
+
+FORMS = {
+    "0/255": lambda m: saved(painted(m, 0, 255)),
+    "0/1": lambda m: saved(painted(m, 0, 1)),
+    "1-bit": saved,
+    "16-bit": lambda m: saved(m * np.uint16(65535)),
+    "16-bit 0/255": lambda m: saved(m * np.uint16(255)),
+    "16-bit 0/1": lambda m: saved(m * np.uint16(1)),
+    "float": lambda m: saved(m * np.float32(1), "TIFF"),
+    "float 0/255": lambda m: saved(m * np.float32(255), "TIFF"),
+    "BMP": lambda m: saved(painted(m, 0, 255), "BMP"),
+    "RGB": lambda m: saved(painted(m, [0] * 3, [255] * 3)),
+    "RGB 0/1": lambda m: saved(painted(m, [0] * 3, [1] * 3)),
+    "orange": lambda m: saved(painted(m, [0] * 3, [200, 100, 10])),
+    "RGBA": lambda m: saved(painted(m, [0, 0, 0, 255], [255] * 4)),
+    "white layer": lambda m: saved(painted(m, [255, 255, 255, 0], [255] * 4)),
+    "white on clear black": lambda m: saved(painted(m, [0] * 4, [255] * 4)),
+    "grey and alpha": lambda m: saved(painted(m, [0, 255], [255, 255])),
+    "palette": lambda m: saved(indexed(m, [0, 0, 0, 255, 255, 255])),
+    "palette, white first": lambda m: saved(indexed(~m, [255, 255, 255, 0, 0, 0])),
+    "palette of VOC": lambda m: saved(indexed(m, [0, 0, 0, 128, 0, 0])),
+    "palette of no colours": lambda m: saved(indexed(m, [0] * 6)),
+    "palette, clear background": lambda m: saved(indexed(m, [0, 0, 0, 0, 128, 0]), transparency=0),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("shape", [SHAPE, SHAPE & False, SHAPE | True], ids=["object", "empty", "full"])
+def test_every_form_of_a_mask_means_the_same(form, shape):
+    mask = read_mask(FORMS[form](shape))
+    assert mask.dtype == np.uint8
+    np.testing.assert_array_equal(mask, shape * 255)
+
+
+@pytest.mark.parametrize(
+    "colours",
+    [([0] * 4, [0, 0, 0, 255]), ([0] * 4, [255, 255, 255, 0])],
+    ids=["black layer", "unused alpha"],
+)
+def test_the_shape_is_found_in_whichever_channel_holds_it(colours):
+    np.testing.assert_array_equal(read_mask(saved(painted(SHAPE, *colours))), SHAPE * 255)
+
+
+@given(arrays(np.uint8, (3, 4)), st.sampled_from([read_mask, read_map]))
+def test_soft_values_survive_every_depth_and_mode(grey, read):
+    grey[0, 0] = 255
+    opaque = np.full_like(grey, 255)
+    for pixels in (grey, grey * np.uint16(257), np.dstack([grey] * 3), np.dstack([grey] * 3 + [opaque])):
+        np.testing.assert_array_equal(read(saved(pixels)), grey)
+
+
+def test_a_faint_map_stays_faint_and_a_binary_one_is_scaled():
+    np.testing.assert_array_equal(read_map(saved(painted(SHAPE, 0, 40))), SHAPE * 40)
+    np.testing.assert_array_equal(read_map(saved(painted(SHAPE, 0, 1))), SHAPE * 255)
+
+
+def test_a_mask_is_turned_upright():
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    np.testing.assert_array_equal(read_mask(saved(SHAPE, exif=exif)), np.rot90(SHAPE, -1) * 255)
+
+
+@pytest.mark.parametrize(
+    ("pixels", "message"),
+    [
+        ([[0, 1, 2]], "class numbers"),
+        ([[[0, 0, 0], [128, 0, 0], [224, 224, 192]]], "several colours"),
+        ([[[68, 1, 84], [253, 231, 37]]], "several colours"),
+    ],
+)
+def test_a_mask_with_no_clear_object_is_refused(pixels, message):
+    with pytest.raises(InputError, match=message):
+        read_mask(saved(np.array(pixels, np.uint8)))
+
+
+def touched(folder, *names):
+    folder.mkdir()
+    for name in names:
+        (folder / name).touch()
+    return [folder / name for name in names]
+
+
+def test_partners_may_differ_in_extension_case_and_unicode_form(tmp_path):
+    photos = touched(tmp_path / "a", "IMG_1.JPG", "v1.2.jpg", "caf\u00e9.jpg", "x.jpg", "X.jpg")
+    wanted = touched(tmp_path / "b", "img_1.png", "v1.2.BMP", "cafe\u0301.png", "x.png", "X.png", "._x.png")
+    assert pair_by_stem(photos, tmp_path / "b") == wanted[:5]
+
+
+def test_every_missing_ambiguous_or_shared_partner_is_listed(tmp_path):
+    photos = touched(tmp_path / "a", "fine.jpg", "lost.jpg", "two.jpg", "same.jpg", "same.png")
+    touched(tmp_path / "b", "fine.png", "two.png", "two.bmp", "same.png")
+    with pytest.raises(InputError, match="4 of 5") as error:
+        pair_by_stem(photos, tmp_path / "b")
+    for part in ("lost.jpg: no mask", "two.bmp or", "same.jpg: shares", "same.png: shares"):
+        assert part in str(error.value)
+    with pytest.raises(InputError, match="not a folder"):
+        pair_by_stem(photos, tmp_path / "c")
+
+
+def test_a_long_list_says_how_much_was_left_out():
+    assert listing(range(103)).endswith("\n  99\n  and 3 more")
