@@ -1,6 +1,6 @@
 """An FP32 graph to a strongly typed FP16 one. TensorRT promotes nothing, so every cast is explicit."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 import onnx
@@ -15,6 +15,29 @@ FULL_PRECISION_OPS = _NORMALISING_OPS | {"Scan"}
 """These square, exponentiate or accumulate, and so stay FP32."""
 UNBOUNDED = "unbounded"
 """The doc_string of a node whose output, like a Scan's, may be too large for FP16."""
+
+
+def typed_outline(model: onnx.ModelProto) -> onnx.GraphProto:
+    """A copy of the graph with every tensor's type, without the bulk of the weights, which slows inference."""
+    graph = model.graph
+    indices = [w for w in graph.initializer if w.data_type == TensorProto.INT64]  # these decide shapes
+    known = {value.name: value for value in graph.value_info}
+    known |= {w.name: helper.make_tensor_value_info(w.name, w.data_type, w.dims) for w in graph.initializer}
+    outline = helper.make_graph(graph.node, graph.name, graph.input, graph.output, indices)
+    outline.value_info.extend(known.values())
+    outline = onnx.shape_inference.infer_shapes(with_graph(model, outline), strict_mode=True).graph
+    for inferred, declared in zip(outline.output, graph.output, strict=True):
+        inferred.CopyFrom(declared)
+    return outline
+
+
+def tensors_of_type(outline: onnx.GraphProto, kind: int) -> set[str]:
+    values = (*outline.input, *outline.value_info, *outline.output)
+    return {value.name for value in values if value.type.tensor_type.elem_type == kind}
+
+
+def with_graph(model: onnx.ModelProto, graph: onnx.GraphProto) -> onnx.ModelProto:
+    return helper.make_model(graph, opset_imports=model.opset_import, ir_version=model.ir_version)
 
 
 def _narrow(tensor: TensorProto, name: str) -> TensorProto:
@@ -55,11 +78,9 @@ def _precisions(graph: onnx.GraphProto, floats: set[str]) -> Iterator[int]:
 class _Retyper:
     """Writes a graph's nodes again, handing each the version of its inputs that it computes in."""
 
-    def __init__(self, graph: onnx.GraphProto) -> None:
-        self.weights = {tensor.name: tensor for tensor in graph.initializer}
-        values = (*graph.input, *graph.value_info, *graph.output)
-        self.floats = {value.name for value in values if value.type.tensor_type.elem_type == _FLOAT}
-        self.floats |= {name for name, tensor in self.weights.items() if tensor.data_type == _FLOAT}
+    def __init__(self, weights: Iterable[TensorProto], floats: set[str]) -> None:
+        self.weights = {tensor.name: tensor for tensor in weights}
+        self.floats = floats
         self.versions: dict[str, dict[int, str]] = {name: {_FLOAT: name} for name in self.weights}
         self.nodes: list[onnx.NodeProto] = []
 
@@ -92,9 +113,8 @@ class _Retyper:
 
 def to_half(model: onnx.ModelProto, half_tensors: Collection[str] = ()) -> onnx.ModelProto:
     """A copy that computes in FP16. Its float inputs and outputs stay FP32, except `half_tensors`."""
-    model = onnx.shape_inference.infer_shapes(model, strict_mode=True)
-    graph = model.graph
-    retyper = _Retyper(graph)
+    graph = typed_outline(model)
+    retyper = _Retyper(model.graph.initializer, tensors_of_type(graph, _FLOAT))
     for value in (*graph.input, *graph.output):
         if value.name in half_tensors and value.name in retyper.floats:
             value.type.tensor_type.elem_type = _HALF
@@ -112,5 +132,4 @@ def to_half(model: onnx.ModelProto, half_tensors: Collection[str] = ()) -> onnx.
         outputs
     )
     weights = [tensor for name, tensor in retyper.weights.items() if name in used]
-    retyped = helper.make_graph(retyper.nodes, graph.name, graph.input, graph.output, weights)
-    return helper.make_model(retyped, opset_imports=model.opset_import, ir_version=model.ir_version)
+    return with_graph(model, helper.make_graph(retyper.nodes, graph.name, graph.input, graph.output, weights))

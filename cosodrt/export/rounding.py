@@ -8,11 +8,17 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from cosodrt.export.half import tensors_of_type, typed_outline, with_graph
+
 _FLOAT, _HALF = TensorProto.FLOAT, TensorProto.FLOAT16
 
 
 def _cast(source: str, result: str, kind: int) -> onnx.NodeProto:
     return helper.make_node("Cast", [source], [result], to=kind)
+
+
+def _widen(weight: TensorProto) -> TensorProto:
+    return numpy_helper.from_array(numpy_helper.to_array(weight).astype(np.float32), weight.name)
 
 
 def emulate_half(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -21,17 +27,9 @@ def emulate_half(model: onnx.ModelProto) -> onnx.ModelProto:
     So each operator accumulates in FP32, as tensor cores can, and no two operators are fused. Nodes with
     a body must be FP32, as `to_half` leaves them.
     """
-    model = onnx.shape_inference.infer_shapes(model, strict_mode=True)
-    graph = model.graph
-    values = (*graph.input, *graph.value_info, *graph.output)
-    halves = {value.name for value in values if value.type.tensor_type.elem_type == _HALF}
-    for weight in graph.initializer:
-        if weight.data_type == _HALF:
-            halves.discard(weight.name)
-            weight.CopyFrom(
-                numpy_helper.from_array(numpy_helper.to_array(weight).astype(np.float32), weight.name)
-            )
-
+    graph = typed_outline(model)
+    halves = tensors_of_type(graph, _HALF) - {weight.name for weight in model.graph.initializer}
+    weights = [_widen(weight) if weight.data_type == _HALF else weight for weight in model.graph.initializer]
     nodes = [
         _cast(value.name, f"{value.name}.rounded", _FLOAT) for value in graph.input if value.name in halves
     ]
@@ -44,5 +42,4 @@ def emulate_half(model: onnx.ModelProto) -> onnx.ModelProto:
                     node.output[index] = f"{name}.exact"
                     nodes.append(_cast(f"{name}.exact", name, _HALF))
                 nodes.append(_cast(name, f"{name}.rounded", _FLOAT))
-    emulated = helper.make_graph(nodes, graph.name, graph.input, graph.output, graph.initializer)
-    return helper.make_model(emulated, opset_imports=model.opset_import, ir_version=model.ir_version)
+    return with_graph(model, helper.make_graph(nodes, graph.name, graph.input, graph.output, weights))

@@ -1,8 +1,10 @@
 """A PyTorch module to an FP32 ONNX graph with a dynamic batch."""
 
+import gc
 import logging
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import onnx
 import torch
@@ -13,6 +15,18 @@ from cosodrt.export.recurrence import write_out
 
 OPSET = 19  # the first with FP16 and FP8 Q/DQ; TensorRT 10.3 parses up to 20
 IR_VERSION = 9  # that of opset 19; JetPack 6's ONNX Runtime reads up to 10
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """The exporter makes millions of small objects, and searching them for cycles is a sixth of its time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def trace(
@@ -27,7 +41,7 @@ def trace(
     for chatty in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(chatty).setLevel(logging.ERROR)
     batch = torch.export.Dim("batch")
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), _collector_paused():
         warnings.simplefilter("ignore")
         program = torch.onnx.export(
             module,
