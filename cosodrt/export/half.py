@@ -9,16 +9,16 @@ from onnx import TensorProto, helper, numpy_helper
 from cosodrt.errors import NumericalError
 
 _FLOAT, _HALF = TensorProto.FLOAT, TensorProto.FLOAT16
-_SUFFIX = {_FLOAT: "fp32", _HALF: "fp16"}
+_SUFFIX: dict[int, str] = {_FLOAT: "fp32", _HALF: "fp16"}
 _NORMALISING_OPS = frozenset({"InstanceNormalization", "LayerNormalization", "Softmax"})
-FULL_PRECISION_OPS = _NORMALISING_OPS | {"Scan"}
+FULL_PRECISION_OPS = _NORMALISING_OPS | {"ReduceL2", "Scan"}
 """These square, exponentiate or accumulate, and so stay FP32."""
 UNBOUNDED = "unbounded"
 """The doc_string of a node whose output, like a Scan's, may be too large for FP16."""
 
 
 def typed_outline(model: onnx.ModelProto) -> onnx.GraphProto:
-    """A copy of the graph with every tensor's type, without the bulk of the weights, which slows inference."""
+    """A copy of the graph with every tensor's type. It lacks the weights, which would slow inference."""
     graph = model.graph
     indices = [w for w in graph.initializer if w.data_type == TensorProto.INT64]  # these decide shapes
     known = {value.name: value for value in graph.value_info}

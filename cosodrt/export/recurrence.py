@@ -15,6 +15,8 @@ logger = logging.getLogger(__name__)
 
 _STEPS_PER_TRIP = 10
 """At most. TensorRT-RTX fuses a trip through the Scan into one kernel, so this divides the launches."""
+_SLOW_TO_UNROLL = 100
+"""Steps, of which the finest level has a quarter of the image's size. See docs/sacnet.md."""
 
 
 def _node(operator: str, inputs: Sequence[str], *outputs: str, **attributes: Any) -> onnx.NodeProto:
@@ -83,7 +85,12 @@ def write_out(model: onnx.ModelProto, unrolled: bool) -> None:
 
 def check_unrolling(size: int) -> None:
     """Warn, before any work, where TensorRT would take impractically long over the unrolled graph."""
-    if size > 64:
+    if (steps := size // 4) >= _SLOW_TO_UNROLL:
         logger.warning(
-            "TensorRT may not finish building SAC-Net unrolled at %d×%d. Use --scan scan.", size, size
+            "At %d×%d, --scan unrolled writes out two chains of about %d steps. TensorRT takes about four "
+            "times as long to build that as a Scan, and compiling such a chain for the GPU may not finish "
+            "in a practical time. Use --scan scan, or a smaller --size.",
+            size,
+            size,
+            steps,
         )

@@ -38,6 +38,13 @@ def trace(
     """
     if scan not in ("scan", "unrolled"):
         raise InputError(f"The recurrence cannot be exported as {scan!r}. Choose scan or unrolled.")
+    model = capture(module, inputs, outputs)
+    write_out(model, unrolled=scan == "unrolled")
+    return model
+
+
+def capture(module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[str]) -> onnx.ModelProto:
+    """The slow half of `trace`, which leaves each recurrence as one node that no runtime knows."""
     for chatty in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(chatty).setLevel(logging.ERROR)
     batch = torch.export.Dim("batch")
@@ -57,7 +64,6 @@ def trace(
     model = program.model_proto
     model.ir_version = IR_VERSION
     _forget_origin(model.graph)
-    write_out(model, unrolled=scan == "unrolled")
     return model
 
 

@@ -40,17 +40,24 @@ _DIRECTIONS = (
 )
 
 
-def _scan(x: Tensor, attenuation: Tensor, slope: Tensor) -> Tensor:
-    """Steps×N×lanes×1×C inputs and lanes×branches×C weights to steps×N×lanes×branches×C states."""
-    state = x.new_zeros(x.shape[1], *attenuation.shape)
+def _scan(x: Tensor, attenuation: Tensor, slope: Tensor, starts: list[int]) -> Tensor:
+    """Steps×N×lanes×1×C inputs and lanes×branches×C weights to steps×N×lanes×branches×C states.
+
+    `starts`, in rising order, has the step at which each lane's padding ends.
+    """
+    state = attenuation.new_zeros(x.shape[1], *attenuation.shape)
     if torch.onnx.is_in_onnx_export():
         shape = (x.shape[0], *state.shape)
         arguments = (state, x, attenuation, slope)
         return torch.onnx.ops.symbolic(f"{ONNX_DOMAIN}::Attenuate", arguments, dtype=x.dtype, shape=shape)
     states, slope = [], slope.flatten()
-    for step in x.unbind():  # indexing instead would give every step a gradient as large as all of x
-        state = F.prelu(torch.addcmul(step, attenuation, state).flatten(1), slope).view_as(state)
-        states.append(state)
+    with torch.autocast(x.device.type, enabled=False):  # a long sum needs the weights' precision
+        for index, step in enumerate(x.unbind()):  # x[index] would have a gradient as large as all of x
+            if index in starts:  # a gradient that went on into the padding could grow there without bound
+                lane = starts.index(index)
+                state = torch.cat([state[:, :lane], state[:, lane:].detach()], 1)
+            state = F.prelu(torch.addcmul(step, attenuation, state).flatten(1), slope).view_as(state)
+            states.append(state)
     return torch.stack(states)
 
 
@@ -86,9 +93,8 @@ def translate(maps: Sequence[Tensor], attenuation: Tensor, slope: Tensor) -> lis
         x = torch.cat([_pad(blocks[index], steps) for index in indices], 2)
         owners = [index for index, width in zip(indices, widths, strict=True) for _ in range(width)]
         lane_block, lane_map = (torch.tensor([i // n for i in owners], device=x.device) for n in (1, ways))
-        states = _scan(
-            x.unsqueeze(3), attenuation.index_select(0, lane_block), slope.index_select(0, lane_map)
-        )
+        weights = attenuation.index_select(0, lane_block), slope.index_select(0, lane_map)
+        states = _scan(x.unsqueeze(3), *weights, [steps - len(blocks[index]) for index in owners])
         for index, part in zip(indices, states.split(widths, 2), strict=True):
             results[index] = _DIRECTIONS[index % ways].to_map(part[steps - len(blocks[index]) :])
     return [torch.cat([results[i + way] for way in range(ways)], 4) for i in range(0, len(blocks), ways)]
