@@ -1,3 +1,27 @@
 """Co-salient object detection, from PyTorch to ONNX to TensorRT."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from cosodrt.errors import CosodrtError
+
+if TYPE_CHECKING:
+    from cosodrt.loading import load
+    from cosodrt.runtime.pipeline import Maps, Pipeline, Prediction
+    from cosodrt.runtime.state import GroupState
+
 __version__ = "0.1.0"
+__all__ = ["CosodrtError", "GroupState", "Maps", "Pipeline", "Prediction", "load"]
+
+_HOMES = {
+    "load": "loading",
+    "GroupState": "runtime.state",
+    **dict.fromkeys(("Maps", "Pipeline", "Prediction"), "runtime.pipeline"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that the command line starts without NumPy."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'cosodrt' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"cosodrt.{_HOMES[name]}"), name)

@@ -1,6 +1,8 @@
 """Fixtures for the whole suite."""
 
 import importlib.util
+import logging
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -8,8 +10,58 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+import cosodrt
+from cosodrt import images, sample
+from cosodrt.cli import main
+from cosodrt.loading import cached_bundle
+from cosodrt.recipe import Recipe
+from cosodrt.runtime.selection import gpu_count
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        if not gpu_count():
+            pytest.skip("needs an NVIDIA GPU")
+        pytest.importorskip("cupy")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    """Keeps out of the user's cache. Set COSODRT_TEST_CACHE to keep exported bundles between runs."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("COSODRT_CACHE", os.environ.get("COSODRT_TEST_CACHE") or str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def dino_bundle():
+    """The default model's FP16 bundle. Copy it before changing it."""
+    return cached_bundle(Recipe.choose("coeg-dino"), "fp16")
+
+
+@pytest.fixture(scope="session")
+def slim_bundle():
+    """A small FP16 bundle of coegnet-slim. Copy it before changing it."""
+    return cached_bundle(Recipe.choose("coegnet-slim", size="144x176"), "fp16")
+
+
+@pytest.fixture(scope="session")
+def dino(dino_bundle):
+    return cosodrt.load(dino_bundle.folder, device="cpu")
+
+
+@pytest.fixture(scope="session")
+def slim(slim_bundle):
+    return cosodrt.load(slim_bundle.folder, device="cpu")
+
+
+@pytest.fixture(scope="session")
+def cups():
+    """The sample group as read-only arrays, in the order of their names."""
+    return [images.read_photo(path).pixels for path in images.list_images(sample.IMAGES)]
 
 
 @pytest.fixture(scope="session")
@@ -42,10 +94,6 @@ def golden_checkpoint(shared, tmp_path_factory):
 @pytest.fixture
 def cli(capsys, monkeypatch):
     """Runs the command line in this process; gives returncode, stdout and stderr."""
-    import logging
-
-    from cosodrt.cli import main
-
     logger = logging.getLogger("cosodrt")
     for attribute in ("handlers", "propagate"):
         monkeypatch.setattr(logger, attribute, getattr(logger, attribute))

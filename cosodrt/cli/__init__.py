@@ -9,13 +9,13 @@ from cosodrt import __version__
 from cosodrt.cli import console
 from cosodrt.errors import CosodrtError
 
-app = typer.Typer(
-    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
-)
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 
 for _name in (
     "predict",
+    "fit",
+    "stream",
     "export",
     "build_engine",
     "verify",

@@ -1,0 +1,157 @@
+"""An ONNX graph to a serialised engine, on the API that TensorRT 10.3 to 11 and TensorRT-RTX share."""
+
+import platform
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cosodrt import cache
+from cosodrt.engines.library import Library
+from cosodrt.errors import EngineError, InputError
+from cosodrt.files import write_atomically
+from cosodrt.images import Size
+from cosodrt.manifest import Network
+
+DEFAULT_WORKSPACE = 2048
+"""MiB. TensorRT's own default is the whole GPU, which on a Jetson is also the host's memory."""
+_USUAL_BATCH, _USUAL_PIXELS = 20, 400 * 400
+_WIDEST = 128  # elements for each input pixel in a network's largest tensor, which must stay under 2³¹
+
+
+def default_batch(size: Size) -> int:
+    """20 images, or fewer if they are large."""
+    return max(1, min(_USUAL_BATCH, _USUAL_BATCH * _USUAL_PIXELS // (size[0] * size[1])))
+
+
+def check_batch(max_batch: int, size: Size) -> None:
+    most = (2**31 - 1) // (_WIDEST * size[0] * size[1])
+    if not (isinstance(max_batch, int) and 1 <= max_batch <= most):
+        raise InputError(
+            f"--max-batch is {max_batch!r}; at {size[0]}x{size[1]}, expected 1 to {most}. "
+            "It does not limit the group, which runs in as many batches as it needs."
+        )
+
+
+@dataclass(frozen=True)
+class Target:
+    """What an engine is built by and for."""
+
+    library: Library
+    architecture: str
+    """Such as sm87."""
+    product: str | None
+    """The GPU's name; None to build for one that is not here."""
+
+    @property
+    def key(self) -> str:
+        """Engines with the same key are interchangeable. TensorRT-RTX tunes at load, TensorRT at build."""
+        parts = (
+            self.library.name,
+            platform.machine(),
+            self.architecture,
+            "" if self.library.rtx else self.product,
+        )
+        return re.sub(r"[^a-z0-9.]+", "_", " ".join(map(str, parts)).strip().lower())
+
+    @classmethod
+    def absent(cls, library: Library, architecture: str) -> "Target":
+        known = [name.lower() for name in library.trt.ComputeCapability.__members__ if name.startswith("SM")]
+        if (chosen := architecture.lower().replace("_", "")) not in known:
+            raise InputError(f"--target is '{architecture}'; {library.name} builds for {', '.join(known)}.")
+        return cls(library, chosen, None)
+
+
+@dataclass(frozen=True)
+class BuildSettings:
+    max_batch: int
+    workspace: int = DEFAULT_WORKSPACE
+    progress: Callable[[float], None] = lambda share: None
+    """Called with the share of the build that has been done since the last call."""
+
+
+def _monitor(trt: Any, advance: Callable[[float], None]) -> Any:
+    """Follows the outermost phases. Python code that runs during the build also lets Ctrl-C stop it."""
+
+    class Monitor(trt.IProgressMonitor):  # type: ignore[name-defined]
+        def __init__(self) -> None:
+            trt.IProgressMonitor.__init__(self)
+            self.steps: dict[str, int] = {}
+            self.interrupted = False
+
+        def phase_start(self, phase_name: str, parent_phase: str | None, num_steps: int) -> None:
+            if not parent_phase:
+                self.steps[phase_name] = max(num_steps, 1)
+
+        def step_complete(self, phase_name: str, step: int) -> bool:
+            try:
+                advance(1 / self.steps[phase_name] if phase_name in self.steps else 0)
+            except KeyboardInterrupt:
+                self.interrupted = True
+            return not self.interrupted
+
+        def phase_finish(self, phase_name: str) -> None:
+            self.steps.pop(phase_name, None)
+
+    return Monitor()
+
+
+def _configure(builder: Any, target: Target, network: Network, settings: BuildSettings) -> Any:
+    trt, config = target.library.trt, builder.create_builder_config()
+    config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, settings.workspace << 20)
+    config.clear_flag(trt.BuilderFlag.TF32)  # what the graph keeps in FP32 is meant to be FP32
+    config.max_aux_streams = 0
+    if network.fixed_batch is None:
+        profile = builder.create_optimization_profile()
+        for name, spec in network.inputs.items():
+            full = (settings.max_batch, *spec.shape[1:])
+            profile.set_shape(name, (1, *spec.shape[1:]), full, full)
+        if config.add_optimization_profile(profile) < 0:
+            raise target.library.failure("take the batch profile", "Lower --max-batch.")
+    if target.library.rtx:
+        config.num_compute_capabilities = 1
+        capability = getattr(trt.ComputeCapability, "CURRENT" if target.product else target.architecture.upper())
+        if not config.set_compute_capability(capability, 0):
+            raise target.library.failure(f"build for {target.architecture}", "Use the 'tensorrt' extra instead.")
+    return config
+
+
+def _attach_timings(config: Any, path: Path) -> Any:
+    """Timings of earlier builds, or new ones if TensorRT refuses those. Must be held until the build ends."""
+    for stored in (path.read_bytes() if path.exists() else b"", b""):
+        timings = config.create_timing_cache(stored)
+        if timings is not None and config.set_timing_cache(timings, False):
+            return timings
+    return None
+
+
+def build_plan(path: Path, network: Network, target: Target, settings: BuildSettings) -> memoryview:
+    """With a GPU as the target, the caller has made it the current device."""
+    library, trt = target.library, target.library.trt
+    library.logger.take()
+    try:
+        builder = trt.Builder(library.logger)
+    except TypeError as error:  # pybind's word for a constructor that returned null
+        raise library.failure("start", "Run `cosodrt doctor`, or use --device cpu.") from error
+    definition = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+    parser = trt.OnnxParser(definition, library.logger)
+    if not parser.parse(path.read_bytes()):  # from bytes, a graph cannot name weights in other files
+        said = "\n  ".join(str(parser.get_error(index)) for index in range(min(parser.num_errors, 5)))
+        raise EngineError(f"{library.name} could not parse {path}:\n  {said}\nUse --backend onnxruntime.")
+
+    config = _configure(builder, target, network, settings)
+    config.progress_monitor = monitor = _monitor(trt, settings.progress)
+    timings_path = cache.root() / "timings" / target.key
+    timings = None if library.rtx else _attach_timings(config, timings_path)  # RTX times nothing at build
+    plan = builder.build_serialized_network(definition, config)
+    if monitor.interrupted:
+        raise KeyboardInterrupt
+    if plan is None:
+        raise library.failure(
+            f"build {path}",
+            "If memory ran out, lower --max-batch or change --workspace. If the bundle is INT8 or FP8, use FP16.",
+        )
+    if timings is not None:
+        write_atomically(timings_path, memoryview(config.get_timing_cache().serialize()))
+    return memoryview(plan)

@@ -1,0 +1,89 @@
+"""Finding TensorRT or TensorRT-RTX, and hearing what it says."""
+
+import functools
+import importlib
+import logging
+import threading
+from dataclasses import dataclass
+from typing import Any
+
+from cosodrt import extras
+from cosodrt.errors import DeviceError, EngineError, MissingExtraError, first_line
+
+logger = logging.getLogger(__name__)
+_RTX = ("tensorrt_rtx", "tensorrt_rtx_bindings")
+_MODULES = ("tensorrt", *_RTX)
+_OLDEST = (10, 3)
+
+
+@dataclass(frozen=True)
+class Library:
+    trt: Any
+    rtx: bool
+    logger: Any
+    """TensorRT keeps the first logger that it is given, so there is only this one."""
+
+    @property
+    def name(self) -> str:
+        return f"{'TensorRT-RTX' if self.rtx else 'TensorRT'} {self.trt.__version__}"
+
+    def failure(self, what: str, remedy: str) -> EngineError:
+        """Most calls fail by returning None or False. This adds what TensorRT logged."""
+        said = "\n  ".join(self.logger.take()[:5]) or "(it gave no message)"
+        return EngineError(f"{self.name} could not {what}:\n  {said}\n{remedy}")
+
+
+def _make_logger(trt: Any) -> Any:
+    class Logger(trt.ILogger):  # type: ignore[name-defined]
+        def __init__(self) -> None:
+            trt.ILogger.__init__(self)
+            self._lock, self._errors = threading.Lock(), list[str]()
+
+        def log(self, severity: Any, message: str) -> None:
+            if int(severity) <= int(trt.ILogger.ERROR):
+                with self._lock:
+                    self._errors.append(message.strip())
+            elif int(severity) == int(trt.ILogger.WARNING):
+                logger.debug("%s", message)
+
+        def take(self) -> list[str]:
+            with self._lock:
+                errors, self._errors = self._errors, []
+            return errors
+
+    return Logger()
+
+
+def is_installed() -> bool:
+    return any(map(extras.installed, _MODULES))
+
+
+def check_version(version: str) -> None:
+    if tuple(map(int, version.split(".")[:2])) < _OLDEST:
+        raise DeviceError(
+            f"TensorRT {version} is too old; cosodrt needs 10.3 or later. On a Jetson, install JetPack 6.1 or "
+            'later; elsewhere, run pip install ".[tensorrt]". Or use --device cpu.'
+        )
+
+
+@functools.cache
+def _import(module: str) -> Library:
+    try:
+        trt = importlib.import_module(module)
+    except (ImportError, OSError) as error:
+        raise DeviceError(
+            f"{module} is installed but does not load ({first_line(error)}). Run `cosodrt doctor`, or use --device cpu."
+        ) from error
+    if module not in _RTX:
+        check_version(trt.__version__)
+    return Library(trt, module in _RTX, _make_logger(trt))
+
+
+def load(rtx_only: bool = False) -> Library:
+    """TensorRT if it is installed, otherwise TensorRT-RTX."""
+    for module in filter(extras.installed, _RTX if rtx_only else _MODULES):
+        return _import(module)
+    feature, extra = ("Building for a --target", "rtx") if rtx_only else ("Building or running engines", "tensorrt")
+    raise MissingExtraError(
+        f"{feature} needs the '{extra}' extra. In the cosodrt checkout, run: pip install \".[{extra}]\""
+    )

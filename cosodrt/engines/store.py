@@ -1,0 +1,109 @@
+"""Finding a usable engine, or building one. None is kept or used before it has passed its check."""
+
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from cosodrt import cache
+from cosodrt.bundle import ENGINES, Bundle
+from cosodrt.engines import ledger
+from cosodrt.engines.builder import BuildSettings, Target, build_plan
+from cosodrt.errors import EngineError, NumericalError
+from cosodrt.files import write_atomically
+
+logger = logging.getLogger(__name__)
+Loaded = TypeVar("Loaded")
+
+
+@dataclass(frozen=True)
+class Loader(Generic[Loaded]):
+    load: Callable[[bytes | memoryview], Loaded]
+    """Raises EngineError if TensorRT refuses the plan."""
+    check: Callable[[Loaded], None] | None
+    """Raises NumericalError on wrong outputs. None where the engine's GPU is not here."""
+
+
+@dataclass(frozen=True)
+class Engines:
+    """The engines of one network for one target."""
+
+    bundle: Bundle
+    network: str
+    target: Target
+
+    @property
+    def _graph(self) -> str:
+        return f"{self.network}-{self.bundle.network(self.network).file.sha256[:16]}"
+
+    @property
+    def _stem(self) -> str:
+        return f"{self._graph}-{self.target.key}"
+
+    def path(self, folder: Path, max_batch: int) -> Path:
+        return folder / ENGINES / f"{self._stem}-b{max_batch}.engine"
+
+    def _candidates(self, max_batch: int | None) -> Iterator[Path]:
+        for folder in (self.bundle.folder, cache.root()):
+            yield from sorted((folder / ENGINES).glob(f"{self._stem}-b{max_batch or '*'}.engine"))
+
+    def reuse(self, path: Path, loader: Loader[Loaded], trust: bool = False) -> Loaded | None:
+        """The engine at `path`, unless it is someone else's, damaged or stale."""
+        plan = path.read_bytes()
+        digest = ledger.digest(plan)
+        if not trust and not ledger.holds(digest, "built"):
+            logger.warning("Passing over %s: you did not build it, or it has changed. See --trust-engines.", path)
+            return None
+        try:
+            loaded = loader.load(plan)
+        except EngineError as error:
+            logger.warning("Passing over %s, which is stale. %s", path, error)
+            return None
+        if loader.check and not ledger.holds(digest, "checked"):
+            try:
+                loader.check(loaded)
+            except NumericalError as error:
+                logger.warning("Passing over %s. %s", path, error)
+                return None
+            ledger.record(digest, "checked")
+        return loaded
+
+    def build(self, folder: Path, settings: BuildSettings, loader: Loader[Loaded]) -> Loaded:
+        path, network = self.path(folder, settings.max_batch), self.bundle.network(self.network)
+        logger.info("Building the %s engine with %s into %s", self.network, self.target.library.name, path.parent)
+        plan = build_plan(self.bundle.path(network.file), network, self.target, settings)
+        loaded, digest = loader.load(plan), ledger.digest(plan)
+        if loader.check:
+            loader.check(loaded)
+            ledger.record(digest, "checked")
+        ledger.record(digest, "built")
+        write_atomically(path, plan)
+        return loaded
+
+    def obtain(
+        self, loader: Loader[Loaded], max_batch: int | None, settings: BuildSettings | None, trust: bool
+    ) -> Loaded:
+        """An engine from the bundle or the cache, for `max_batch` if given. `settings` allow a build."""
+        with cache.lock(self._stem):
+            for path in self._candidates(max_batch):
+                if (loaded := self.reuse(path, loader, trust)) is not None:
+                    return loaded
+            if settings is None:
+                raise EngineError(
+                    f"There is no usable {self.network} engine for {self.target.key}, and --no-build forbids "
+                    f"building one. Run: cosodrt build-engine {self.bundle.folder}"
+                )
+            return self.build(cache.root(), settings, loader)
+
+    def install(self, settings: BuildSettings, loader: Loader[Loaded]) -> Path:
+        """Make this the bundle's one engine for the target, building it unless it is there and usable."""
+        path = self.path(self.bundle.folder, settings.max_batch)
+        if path.exists() and self.reuse(path, loader) is not None:
+            logger.info("The %s engine is up to date.", self.network)
+        else:
+            self.build(self.bundle.folder, settings, loader)
+        for other in path.parent.glob(f"{self.network}-*.engine"):
+            if other != path and (other.name.startswith(self._stem) or not other.name.startswith(self._graph)):
+                other.unlink()
+        return path

@@ -1,0 +1,144 @@
+"""Running groups from files to files. Decoding, inference and writing overlap, across groups too."""
+
+import collections
+import threading
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from cosodrt import results
+from cosodrt.errors import CosodrtError
+from cosodrt.jobs.groups import Group
+from cosodrt.jobs.outputs import SHEET_IMAGES, Outputs, Wanted, protect_inputs
+from cosodrt.masks import pair_by_stem
+from cosodrt.runtime.cpu import cores
+from cosodrt.runtime.pipeline import Observer, Pipeline, Prediction
+from cosodrt.runtime.state import GroupState
+
+_ENCODE_SHARE = 0.8  # of an image's time, for the progress bar
+_WAITING_PIXELS = 100_000_000  # in one group's maps that are yet to be written
+
+
+@dataclass(frozen=True)
+class Task:
+    """One group's work. It can be sent to another process."""
+
+    outputs: Outputs
+    priors: tuple[Path, ...] | None = None
+    state: GroupState | None = None
+    skip_unreadable: bool = False
+
+    @property
+    def group(self) -> Group:
+        return self.outputs.group
+
+
+@dataclass(frozen=True)
+class ImageReport:
+    image: str
+    map: str
+    empty: bool
+    presence: float | None
+
+
+@dataclass
+class GroupReport:
+    group: str
+    images: list[ImageReport] = field(default_factory=list)
+    ambiguous: bool = False
+    warnings: list[str] = field(default_factory=list)
+    error: str | None = None
+
+
+def plan_tasks(
+    groups: Sequence[Group],
+    out: Path,
+    wanted: Wanted,
+    *,
+    prior_maps: Path | None = None,
+    state: GroupState | None = None,
+    skip_unreadable: bool = False,
+) -> list[Task]:
+    """Everything that can be refused before a model loads is refused here."""
+    tasks = []
+    for group in groups:
+        priors = tuple(pair_by_stem(group.images, prior_maps / group.name, "prior map")) if prior_maps else None
+        tasks.append(Task(Outputs(group, out / group.name, wanted), priors, state, skip_unreadable))
+    inputs = (path for task in tasks for path in (*task.group.images, *(task.priors or ())))
+    protect_inputs([task.outputs for task in tasks], inputs)
+    return tasks
+
+
+def _written(outputs: Outputs, predictions: Iterator[Prediction]) -> Iterator[tuple[Prediction, np.ndarray | None]]:
+    """Each prediction once its files are written, in order, with its part of the contact sheet."""
+    waiting: collections.deque[tuple[Prediction, Future[np.ndarray | None]]] = collections.deque()
+    with ThreadPoolExecutor(cores()) as writers:
+        for prediction in predictions:
+            waiting.append((prediction, writers.submit(outputs.write_image, prediction.index, prediction.map)))
+            while len(waiting) > 4 * cores() or sum(held.map.size for held, _ in waiting) > _WAITING_PIXELS:
+                first, column = waiting.popleft()
+                yield first, column.result()
+        yield from ((prediction, column.result()) for prediction, column in waiting)
+
+
+def _run(pipeline: Pipeline, task: Task, report: GroupReport, advance: Callable[[float], None]) -> None:
+    outputs, files = task.outputs, task.group.images
+    observer = Observer(
+        report.warnings.append,
+        lambda count: advance(_ENCODE_SHARE * count),
+        (lambda error: report.warnings.append(f"Skipped: {error}")) if task.skip_unreadable else None,
+    )
+    if renamed := [name for name, file in zip(outputs.names, files, strict=True) if name != f"{file.stem}.png"]:
+        report.warnings.append(f"Some images share a name, so their maps keep the extension: {', '.join(renamed)}.")
+    boxes: list[dict[str, object]] = []
+    columns: list[np.ndarray] = []
+    predictions = pipeline.iter_predict(files, state=task.state, priors=task.priors, observer=observer)
+    for prediction, column in _written(outputs, predictions):
+        file, (height, width) = files[prediction.index], prediction.map.shape
+        if outputs.wanted.boxes:
+            box = None if prediction.empty else results.box(prediction.map)
+            boxes.append({"image": file.name, "width": width, "height": height, "box": box})
+        if column is not None:
+            columns = [*columns, column] if len(columns) < SHEET_IMAGES else [column]
+            if len(columns) == SHEET_IMAGES:
+                outputs.write_sheet(len(report.images) // SHEET_IMAGES, columns)
+        written = str(outputs.map(prediction.index))
+        report.images.append(ImageReport(str(file), written, prediction.empty, prediction.presence))
+        report.ambiguous = prediction.ambiguous
+        advance(1 - _ENCODE_SHARE)
+    if len(columns) % SHEET_IMAGES:
+        outputs.write_sheet(len(report.images) // SHEET_IMAGES, columns)
+    if outputs.wanted.boxes:
+        outputs.write_boxes(boxes)
+
+
+def run_task(pipeline: Pipeline, task: Task, advance: Callable[[float], None] = lambda _: None) -> GroupReport:
+    """A failure is in the report, so that other groups carry on. `advance` counts images."""
+    report = GroupReport(str(task.group))
+    try:
+        _run(pipeline, task, report, advance)
+    except (CosodrtError, OSError) as error:
+        report.error = str(error)
+    return report
+
+
+def run_tasks(
+    pipeline: Pipeline, tasks: Sequence[Task], advance: Callable[[float], None] = lambda _: None
+) -> Generator[GroupReport, None, None]:
+    """Reports in the order of `tasks`. Closing the iterator stops the work after the present batch."""
+    stopped = threading.Event()
+
+    def advance_or_stop(amount: float) -> None:
+        if stopped.is_set():
+            raise CancelledError
+        advance(amount)
+
+    groups = ThreadPoolExecutor(2 if pipeline.stages.device.gpu is None else 4)
+    try:
+        yield from groups.map(lambda task: run_task(pipeline, task, advance_or_stop), tasks)
+    finally:
+        stopped.set()
+        groups.shutdown(cancel_futures=True)

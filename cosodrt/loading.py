@@ -1,0 +1,161 @@
+"""`cosodrt.load`: from a model's name or a bundle to a pipeline. The only place that joins the two halves."""
+
+import logging
+import os
+import shutil
+from pathlib import Path
+from typing import Literal, cast
+
+from msgspec.structs import replace
+
+from cosodrt import cache, catalog, extras
+from cosodrt.bundle import Bundle, open_bundle
+from cosodrt.engines.builder import check_batch, default_batch
+from cosodrt.errors import BundleError, InputError
+from cosodrt.images import Size
+from cosodrt.recipe import PathLike, Recipe, parse_size
+from cosodrt.runtime import cpu, selection
+from cosodrt.runtime.cuda import CudaDevice
+from cosodrt.runtime.onnx_runner import onnx_runner
+from cosodrt.runtime.pipeline import Pipeline
+from cosodrt.runtime.protocols import Device, Runner
+from cosodrt.runtime.stages import Stages
+from cosodrt.runtime.tensorrt_runner import engine_runners
+
+logger = logging.getLogger(__name__)
+ExportPrecision = Literal["fp16", "fp32"]
+_CPU_BATCH = 4
+
+
+def require_pytorch(feature: str) -> None:
+    for module in ("torch", "safetensors", "onnx", "onnxscript"):
+        extras.require(module, "export", feature)
+
+
+def cached_bundle(recipe: Recipe, precision: ExportPrecision, build: bool = True) -> Bundle:
+    """The recipe's bundle in the user's cache, exported on first use."""
+    folder = cache.root() / "bundles" / recipe.cache_name(precision)
+    with cache.lock(folder.name):
+        if folder.exists():
+            try:
+                return open_bundle(folder)
+            except BundleError as error:
+                logger.warning("Discarding a damaged bundle in the cache. %s", error)
+                shutil.rmtree(folder)
+        if not build:
+            raise BundleError(
+                f"{recipe.model.name} is not in the cache, and --no-build forbids exporting it. "
+                "Run once without --no-build, or give a bundle from `cosodrt export`."
+            )
+        require_pytorch(f"Exporting {recipe.model.name} (a ready bundle does not need this)")
+        from cosodrt.export.exporter import export
+
+        logger.info("Exporting %s into %s. This happens once.", recipe.model.name, folder)
+        return export(recipe, folder, precision)
+
+
+def _open(model: PathLike, size: int | str | Size | None, precision: str | None) -> Bundle:
+    if not Path(model).exists():
+        raise InputError(
+            f"'{os.fspath(model)}' is neither a model nor a bundle. Give a bundle's folder, or one of "
+            f"{', '.join(catalog.MODELS)}."
+        )
+    bundle = open_bundle(Path(model))
+    manifest = bundle.manifest
+    if (size is not None and parse_size(size) != manifest.size) or precision not in (
+        None,
+        manifest.precision,
+    ):
+        raise InputError(
+            f"{model} is {manifest.size[0]}x{manifest.size[1]} in {manifest.precision}, and a bundle's size and "
+            "precision are fixed. Leave those options out, or export another bundle."
+        )
+    return bundle
+
+
+def _in_pytorch(recipe: Recipe, device: Device) -> tuple[Size, dict[str, Runner]]:
+    require_pytorch("The torch back end")
+    from cosodrt.models.assembly import assemble
+    from cosodrt.models.runner import torch_runners
+
+    assembly = assemble(recipe)
+    return assembly.size, torch_runners(assembly, device, device.gpu)
+
+
+def load(
+    model: PathLike | None = None,
+    *,
+    weights: PathLike | None = None,
+    backbone: PathLike | None = None,
+    backend: str = "auto",
+    device: str = "auto",
+    size: int | str | Size | None = None,
+    precision: str | None = None,
+    ranking: bool | None = None,
+    crf: bool | None = None,
+    max_batch: int | None = None,
+    threads: int | None = None,
+    build: bool = True,
+    trust_engines: bool = False,
+) -> Pipeline:
+    """Get a model ready to run. The first use of a name exports it and builds its engines, into the cache.
+
+    Args:
+        model: A model's name or a bundle's folder. By default `coeg-dino`, or the model that `weights` are for.
+        weights: A checkpoint, recognised by its content.
+        backbone: A folder with the backbone's `model.safetensors`, in place of the hub's.
+        backend: "auto", "tensorrt", "onnxruntime" or "torch".
+        device: "auto", "cpu", "cuda" or "cuda:N".
+        size: The networks' input, as a side or (height, width).
+        precision: "fp16" or "fp32". By default FP16 on a GPU and FP32 on the CPU.
+        ranking: Switch manifold ranking on or off. By default, as the model has it.
+        crf: Likewise for the CRF.
+        max_batch: The most images that run at once. It bounds memory, not the group.
+        threads: For ONNX Runtime on the CPU. By default, every core that the process may use.
+        build: If false, fail rather than export or build.
+        trust_engines: Also load engines that this user did not build. They are native code.
+    """
+    backend, where = selection.select(backend, device)
+    source: Recipe | Bundle
+    if model is None or (isinstance(model, str) and model in catalog.MODELS):
+        if precision not in (None, "fp16", "fp32"):
+            raise InputError(
+                f"The precision is '{precision}'; expected fp16 or fp32. For others, see `cosodrt calibrate`."
+            )
+        source = Recipe.choose(model, weights, backbone, size)
+        planned = source.method(source.size or (256, 256))
+    else:
+        source = _open(model, size, precision)
+        planned = source.manifest
+        if weights or backbone:
+            Recipe.behind(source, weights, backbone)  # refuses any but the bundle's own
+    refinement = catalog.refine(planned.refinement, planned.grouping, ranking, crf)
+    if where.gpu is None:
+        cpu.check_libraries(refinement)
+    if max_batch is not None:
+        check_batch(max_batch, planned.size)
+
+    if backend == "torch":
+        if precision not in (None, "fp32"):
+            raise InputError(f"The torch back end is the FP32 reference, not {precision}. Leave --precision out.")
+        recipe = source if isinstance(source, Recipe) else Recipe.behind(source, weights, backbone)
+        final_size, runners = _in_pytorch(recipe, where)
+        method, running = replace(planned, size=final_size), "fp32"
+    else:
+        if isinstance(source, Recipe):
+            chosen = cast(ExportPrecision, precision or ("fp32" if where.gpu is None else "fp16"))
+            source = cached_bundle(source, chosen, build)
+        method, running = source.manifest, source.manifest.precision
+        if backend == "tensorrt":
+            assert isinstance(where, CudaDevice)
+            runners = engine_runners(source, where, max_batch=max_batch, build=build, trust=trust_engines)
+        else:
+            runners = {name: onnx_runner(source, name, where, threads) for name in source.manifest.networks}
+            if where.gpu is None and running == "fp16":
+                running = "fp16 widened to fp32"
+
+    if max_batch is None:
+        limits = [runner.max_batch or 0 for runner in runners.values()]
+        usual = default_batch(method.size)
+        max_batch = min(_CPU_BATCH, usual) if where.gpu is None else max(limits) if backend == "tensorrt" else usual
+    return Pipeline(Stages(replace(method, refinement=refinement), runners, where), backend, running, max_batch)

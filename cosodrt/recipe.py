@@ -1,0 +1,138 @@
+"""What a bundle is made from: a model, files of weights, a size."""
+
+import hashlib
+import os
+import re
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+from cosodrt import __version__, cache, catalog
+from cosodrt.bundle import Bundle
+from cosodrt.errors import InputError, WeightsError
+from cosodrt.files import sha256, write_atomically
+from cosodrt.images import Size
+from cosodrt.manifest import FORMAT, MAX_SIDE, MIN_SIDE, Method, Source
+
+PathLike = str | os.PathLike[str]
+Role = Literal["backbone", "weights"]
+
+
+def parse_size(size: int | str | Size) -> Size:
+    """A side, "HxW" or (H, W)."""
+    text = "x".join(map(str, size)) if isinstance(size, tuple | list) else str(size)
+    if match := re.fullmatch(r"\s*(\d{1,9})\s*(?:[xX×]\s*(\d{1,9})\s*)?", text):
+        height, width = int(match[1]), int(match[2] or match[1])
+        if min(height, width) >= MIN_SIDE and max(height, width) <= MAX_SIDE:
+            return height, width
+    raise InputError(
+        f"The size is '{text}'; expected a side or HEIGHTxWIDTH, each from {MIN_SIDE} to {MAX_SIDE}, "
+        "such as 256 or 300x400."
+    )
+
+
+@dataclass(frozen=True)
+class Recipe:
+    model: catalog.Model
+    weights: Path
+    backbone: Path | None = None
+    """A local file in place of the hub's."""
+    size: Size | None = None
+    """None leaves it to the network."""
+
+    @classmethod
+    def choose(
+        cls,
+        name: str | None = None,
+        weights: PathLike | None = None,
+        backbone: PathLike | None = None,
+        size: int | str | Size | None = None,
+    ) -> "Recipe":
+        """Check a user's options, and fill in the defaults."""
+        given = None if weights is None else Path(weights)
+        if given and not given.is_file():
+            raise WeightsError(f"The weights {given} are not a file. Check the path.")
+        model = catalog.find(name) if name else catalog.model_for(given)
+        if (file := given or model.head) is None:
+            raise WeightsError(
+                f"{model.name} needs --weights FILE: {model.weights}. "
+                f"{catalog.DEFAULT} and coegnet-slim come with their weights."
+            )
+        local = None
+        if backbone is not None:
+            if model.backbone is None:
+                raise InputError(f"{model.name} has its backbone inside its weights. Leave --backbone out.")
+            local = model.backbone.local(Path(backbone))
+        return cls(model, file, local, None if size is None else parse_size(size))
+
+    @classmethod
+    def behind(cls, bundle: Bundle, weights: PathLike | None = None, backbone: PathLike | None = None) -> "Recipe":
+        """The recipe of a bundle, with the very weights that it was exported from."""
+        manifest = bundle.manifest
+        source = manifest.sources["weights"]
+        if weights is None:
+            weights = bundle.path(source.copy) if source.copy else _recall(source)
+        if weights is None:
+            raise WeightsError(
+                f"PyTorch needs the weights that {bundle.folder} was exported from. "
+                f"Give --weights, the path of {source.name}."
+            )
+        if backbone is None and "backbone" in manifest.sources:
+            backbone = _recall(manifest.sources["backbone"])
+        recipe = cls.choose(manifest.model, weights, backbone, manifest.size)
+        for role, found in recipe.sources.items():
+            if found.sha256 != (expected := manifest.sources[role]).sha256:
+                raise WeightsError(
+                    f"{found.name} has SHA-256 {found.sha256[:12]}…, but {bundle.folder} was exported from "
+                    f"{expected.name}, {expected.sha256[:12]}…. Give that file with --{role}."
+                )
+        return recipe
+
+    def refined(self, ranking: bool | None, crf: bool | None) -> "Recipe":
+        """With other default switches for the bundle."""
+        refinement = catalog.refine(self.model.refinement, self.model.grouping, ranking, crf)
+        return replace(self, model=replace(self.model, refinement=refinement))
+
+    @cached_property
+    def sources(self) -> dict[Role, Source]:
+        sources: dict[Role, Source] = {"weights": Source(self.weights.name, sha256(self.weights))}
+        if self.backbone:
+            sources["backbone"] = Source(self.backbone.name, sha256(self.backbone))
+        elif hub := self.model.backbone:
+            sources["backbone"] = Source(hub.repository, hub.sha256, hub.revision)
+        return sources
+
+    def backbone_file(self) -> Path:
+        assert self.model.backbone is not None
+        return self.backbone or self.model.backbone.download()
+
+    def method(self, size: Size) -> Method:
+        model = self.model
+        return Method(
+            model=model.name,
+            size=size,
+            grouping=model.grouping,
+            refinement=model.refinement,
+            sources=self.sources,
+        )
+
+    def cache_name(self, precision: str) -> str:
+        """Changes with anything that would change the bundle."""
+        hashes = [source.sha256 for source in self.sources.values()]
+        parts = (__version__, FORMAT, self.model.grouping, self.model.refinement, self.size, hashes)
+        return f"{self.model.name}-{precision}-{hashlib.sha256(repr(parts).encode()).hexdigest()[:16]}"
+
+    def remember(self) -> None:
+        """Note in the cache where the weights lie, so that `verify` finds them. A bundle names no paths."""
+        files: dict[Role, Path | None] = {"weights": self.weights, "backbone": self.backbone}
+        for role, path in files.items():
+            if path:
+                write_atomically(cache.folder("weights") / self.sources[role].sha256, os.fsencode(path.resolve()))
+
+
+def _recall(source: Source) -> Path | None:
+    note = cache.root() / "weights" / source.sha256
+    if note.is_file() and (path := Path(os.fsdecode(note.read_bytes()))).is_file():
+        return path
+    return None

@@ -1,0 +1,108 @@
+"""What people make from a map: masks, boxes, crops, overlays, cut-outs and contact sheets.
+
+An `image` is a path or an H×W×3 RGB uint8 array. A `saliency` map is H×W uint8, at the upright image's size.
+Arrays are on the host.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from cosodrt import images
+from cosodrt.errors import InputError
+from cosodrt.runtime.stages import EMPTY_SHARE
+
+Picture = images.Source | np.ndarray
+MARGIN = 60
+_TINT = (0, 255, 120)
+_TILE, _GAP, _COLUMNS = 200, 4, 8
+
+
+class Box(NamedTuple):
+    """In the upright image's pixels. `right` and `bottom` are just outside, as in a slice."""
+
+    left: int
+    top: int
+    right: int
+    bottom: int
+
+
+def _checked(saliency: np.ndarray) -> np.ndarray:
+    if not isinstance(saliency, np.ndarray) or saliency.ndim != 2 or saliency.dtype != np.uint8:
+        found = f"{type(saliency).__name__} {getattr(saliency, 'dtype', '')} {getattr(saliency, 'shape', '')}"
+        raise InputError(f"The map is {found}; expected an H×W uint8 NumPy array. For CuPy's, call .get() first.")
+    return saliency
+
+
+def _pixels(image: Picture, saliency: np.ndarray) -> np.ndarray:
+    pixels = image if isinstance(image, np.ndarray) else images.read_photo(image).pixels
+    if pixels.shape != (*_checked(saliency).shape, 3) or pixels.dtype != np.uint8:
+        raise InputError(
+            f"The image is {pixels.dtype} of shape {pixels.shape}; its map needs uint8 of shape "
+            f"{(*saliency.shape, 3)}. Give the image that the map was made from."
+        )
+    return pixels
+
+
+def mask(saliency: np.ndarray) -> np.ndarray:
+    """255 where the map is above 127, and 0 elsewhere."""
+    return (_checked(saliency) > 127) * np.uint8(255)
+
+
+def box(saliency: np.ndarray) -> Box | None:
+    """The tightest box around the mask; None for an empty map."""
+    inside = mask(saliency)
+    if np.count_nonzero(inside) < EMPTY_SHARE * inside.size:
+        return None
+    rows, columns = (np.flatnonzero(inside.any(axis)) for axis in (1, 0))
+    return Box(int(columns[0]), int(rows[0]), int(columns[-1]) + 1, int(rows[-1]) + 1)
+
+
+def crop(image: Picture, saliency: np.ndarray, margin: int = MARGIN) -> np.ndarray | None:
+    """The box plus a margin, as far as the image reaches; None for an empty map."""
+    if margin < 0:
+        raise InputError(f"The margin is {margin}; expected 0 or more pixels.")
+    if (found := box(saliency)) is None:
+        return None
+    rows = slice(max(found.top - margin, 0), found.bottom + margin)
+    return _pixels(image, saliency)[rows, max(found.left - margin, 0) : found.right + margin].copy()
+
+
+def cutout(image: Picture, saliency: np.ndarray) -> np.ndarray:
+    """RGBA, with the map as opacity. What is wholly transparent is erased, so it cannot be brought back."""
+    return np.dstack([_pixels(image, saliency) * (saliency > 0)[..., None], saliency])
+
+
+def overlay(image: Picture, saliency: np.ndarray) -> np.ndarray:
+    """The image with the object tinted green."""
+    picture = Image.fromarray(_pixels(image, saliency))
+    picture.paste(_TINT, mask=Image.fromarray(saliency // 2))
+    return np.array(picture)
+
+
+def sheet_column(image: Picture, saliency: np.ndarray) -> np.ndarray:
+    """A small picture of the image above its map."""
+    column = Image.new("RGB", (_TILE + _GAP, 2 * (_TILE + _GAP)), "white")
+    for row, pixels in enumerate((_pixels(image, saliency), saliency)):
+        scale = _TILE / max(saliency.shape)
+        size = max(1, round(saliency.shape[1] * scale)), max(1, round(saliency.shape[0] * scale))
+        small = Image.fromarray(pixels).resize(size, reducing_gap=2)
+        column.paste(small, ((column.width - size[0]) // 2, row * (_TILE + _GAP) + (column.width - size[1]) // 2))
+    return np.array(column)
+
+
+def join_columns(columns: Sequence[np.ndarray]) -> np.ndarray:
+    if not columns:
+        raise InputError("A contact sheet needs at least one image.")
+    width = min(len(columns), _COLUMNS)
+    padded = [*columns, *[np.full_like(columns[0], 255)] * (-len(columns) % width)]
+    return np.vstack([np.hstack(padded[start : start + width]) for start in range(0, len(padded), width)])
+
+
+def contact_sheet(frames: Sequence[Picture], maps: Sequence[np.ndarray]) -> np.ndarray:
+    """Each image above its map, eight to a row."""
+    if len(frames) != len(maps):
+        raise InputError(f"There are {len(maps)} maps for {len(frames)} images; give one for each.")
+    return join_columns(list(map(sheet_column, frames, maps)))

@@ -1,0 +1,129 @@
+"""The CPU: NumPy, with OpenCV, scikit-image and pydensecrf. These are the reference for the kernels."""
+
+import os
+import threading
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from types import ModuleType
+
+import numpy as np
+
+from cosodrt import extras
+from cosodrt.errors import InputError
+from cosodrt.images import Size
+from cosodrt.manifest import Crf, Ranking, Refinement
+from cosodrt.runtime.protocols import Array, Superpixels
+from cosodrt.runtime.ranking import SeedGrid
+
+SMALLEST_PROBABILITY = 1e-5
+"""Bounds the CRF's unary energies."""
+
+
+def cores() -> int:
+    """The cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def opencv() -> ModuleType:
+    return extras.require("cv2", "cpu", "Resizing images")
+
+
+def _skimage(part: str) -> ModuleType:
+    return extras.require(f"skimage.{part}", "crf", "Ranking on the CPU, unless you pass --no-ranking,")
+
+
+def _densecrf() -> ModuleType:
+    return extras.require("pydensecrf.densecrf", "crf", "The CRF on the CPU, unless you pass --no-crf,")
+
+
+def check_libraries(refinement: Refinement) -> None:
+    """Fail before the work starts, rather than after it."""
+    opencv()
+    if refinement.use_ranking:
+        _skimage("segmentation")
+    if refinement.use_crf:
+        _densecrf()
+
+
+def shrink_frame(pixels: np.ndarray, size: Size) -> np.ndarray:
+    """Resize so that each new pixel is the mean of the area that it covers."""
+    cv2 = opencv()
+    height, width = pixels.shape[:2]
+    if (height - size[0]) * (width - size[1]) < 0:
+        # OpenCV stops averaging on both axes if either grows, so the one that shrinks goes first, alone.
+        pixels = cv2.resize(pixels, (min(width, size[1]), min(height, size[0])), interpolation=cv2.INTER_AREA)
+    return cv2.resize(pixels, size[::-1], interpolation=cv2.INTER_AREA)
+
+
+class CpuOperations:
+    def shrink(self, frames: Sequence[Array], size: Size, bgr: bool = False) -> Array:
+        batch = np.stack([shrink_frame(frame, size) for frame in frames])
+        return np.ascontiguousarray(batch[..., ::-1]) if bgr else batch
+
+    def enlarge(self, maps: Array, sizes: Sequence[Size]) -> list[Array]:
+        return [opencv().resize(small, size[::-1]) for small, size in zip(maps, sizes, strict=True)]
+
+    def superpixels(self, image: Array, settings: Ranking) -> Superpixels:
+        lab = _skimage("color").rgb2lab(image.astype(np.float32) / 255)
+        labels = np.empty(image.shape[:3], np.int32)
+        for index, frame in enumerate(lab):
+            labels[index] = _skimage("segmentation").slic(
+                frame,
+                settings.superpixels,
+                settings.compactness / (float(np.ptp(frame)) or 1),  # slic rescales its input to 0..1
+                settings.iterations,
+                convert2lab=False,
+                enforce_connectivity=False,
+                start_label=0,
+            )
+        nodes = SeedGrid.over(image.shape[1:3], settings.superpixels).nodes
+        areas = self.pool(labels, np.ones_like(labels), nodes)
+        sums = np.stack([self.pool(labels, lab[..., channel], nodes) for channel in range(3)], -1)
+        return Superpixels(labels, areas, sums / np.maximum(areas, 1)[..., None])
+
+    def pool(self, labels: Array, values: Array, nodes: int) -> Array:
+        sums = [np.bincount(own.ravel(), part.ravel(), nodes) for own, part in zip(labels, values, strict=True)]
+        return np.array(sums, np.float32)
+
+    def solve(self, diagonal: Array, couplings: Array, neighbours: Array, right: Array) -> Array:
+        count, nodes = diagonal.shape
+        matrix, rows = np.zeros((count, nodes, nodes)), np.arange(nodes)
+        matrix[:, rows, neighbours] = -couplings
+        matrix[:, rows, rows] = diagonal
+        return np.linalg.solve(matrix, right[..., None])[..., 0].astype(np.float32)
+
+    def crf(self, image: Array, probability: Array, settings: Crf) -> Array:
+        refined = np.empty(probability.shape, np.float32)
+        for index, (frame, p) in enumerate(zip(image, probability, strict=True)):
+            field = _densecrf().DenseCRF2D(p.shape[1], p.shape[0], 2)
+            both = np.stack([1 - p, p]).reshape(2, -1).astype(np.float32)
+            field.setUnaryEnergy(-np.log(np.maximum(both, SMALLEST_PROBABILITY)))
+            field.addPairwiseGaussian(settings.gaussian_sigma, settings.gaussian_weight)
+            field.addPairwiseBilateral(  # pydensecrf refuses a read-only frame
+                settings.bilateral_sigma, settings.colour_sigma, frame.copy(), settings.bilateral_weight
+            )
+            refined[index] = np.array(field.inference(settings.iterations))[1].reshape(p.shape)
+        return refined
+
+
+class CpuDevice:
+    name = "cpu"
+    xp = np
+    gpu: int | None = None
+    stream: int | None = None
+
+    def __init__(self) -> None:
+        self.operations = CpuOperations()
+        self._lock = threading.RLock()
+
+    def working(self) -> AbstractContextManager[object]:
+        return self._lock
+
+    def adopt(self, frame: object, name: str) -> Array:
+        raise InputError(
+            f"{name} is on a GPU, but the pipeline runs on the CPU. "
+            'Load it with device="cuda", or copy the frame to the host.'
+        )
+
+    def download(self, array: Array) -> np.ndarray:
+        return np.asarray(array)

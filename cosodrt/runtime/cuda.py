@@ -1,0 +1,85 @@
+"""A GPU: CuPy's arrays, one stream for all work, and the kernels."""
+
+import functools
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from cosodrt import extras
+from cosodrt.errors import DeviceError, InputError, first_line
+from cosodrt.runtime.kernels import OPTIONS, Kernel, Program
+from cosodrt.runtime.kernels.launcher import Launcher
+from cosodrt.runtime.kernels.operations import KernelOperations
+from cosodrt.runtime.protocols import Array
+
+
+class CudaDevice:
+    def __init__(self, index: int) -> None:
+        if not extras.installed("cupy"):
+            raise DeviceError(
+                "A GPU needs CuPy, which is not installed. Install the 'tensorrt', 'rtx', 'ort-gpu' or 'jetson' "
+                'extra, as in pip install ".[tensorrt]", or use --device cpu.'
+            )
+        self.gpu: int | None = index
+        self._lock = threading.RLock()
+        try:
+            self._start(index)
+        except Exception as error:  # CuPy, its loader and NVRTC each have their own types
+            raise DeviceError(
+                f"CuPy does not work on cuda:{index} ({first_line(error)}). Run `cosodrt doctor`, or use --device cpu."
+            ) from error
+
+    def _start(self, index: int) -> None:
+        import cupy
+
+        self.xp = cupy
+        self._device = cupy.cuda.Device(index)
+        with self._device:
+            # A blocking stream also waits for the default one, which most callers' frames come from.
+            self._stream = cupy.cuda.Stream(non_blocking=False)
+        self.stream: int | None = self._stream.ptr
+        self.product = cupy.cuda.runtime.getDeviceProperties(index)["name"].decode()
+        self.architecture = f"sm{self._device.compute_capability}"
+        self.name = f"cuda:{index} ({self.product})"
+
+        module = functools.cache(lambda program: cupy.RawModule(code=program.source(), options=OPTIONS))
+
+        @functools.cache
+        def kernel(program: Program, name: str) -> Kernel:
+            return module(program).get_function(name)
+
+        self.operations = KernelOperations(Launcher(cupy, kernel, lambda array: array.data.ptr))
+        with self.working():  # NVRTC and cuBLAS load on first use; better here than in the middle of a job
+            square = cupy.ones((8, 8), np.float32)
+            float((square @ square).sum())
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        cupy = self.xp
+        with self._lock, self._device:
+            callers = cupy.cuda.get_current_stream()
+            if callers.ptr not in (0, self.stream):
+                self._stream.wait_event(callers.record())
+            try:
+                with self._stream:
+                    yield
+            except cupy.cuda.memory.OutOfMemoryError as error:
+                raise DeviceError(
+                    f"{self.name} ran out of memory ({first_line(error)}). Lower --max-batch or --size."
+                ) from error
+
+    def adopt(self, frame: Any, name: str) -> Array:
+        cupy = self.xp
+        if not isinstance(frame, cupy.ndarray):
+            # Either protocol orders our stream after the producer's.
+            with self.working():
+                frame = cupy.from_dlpack(frame) if hasattr(frame, "__dlpack__") else cupy.asarray(frame)
+        if frame.device.id != self.gpu:
+            raise InputError(f"{name} is on cuda:{frame.device.id}, but the pipeline is on cuda:{self.gpu}. Move it.")
+        return frame
+
+    def download(self, array: Array) -> np.ndarray:
+        return self.xp.asnumpy(array)

@@ -1,0 +1,171 @@
+"""What callers give as frames, checked and gathered into batches. Files are decoded ahead, on threads."""
+
+import collections
+import functools
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cosodrt import images, masks
+from cosodrt.errors import InputError
+from cosodrt.images import Size
+from cosodrt.runtime.cpu import cores, shrink_frame
+from cosodrt.runtime.protocols import Array, Device
+
+MAX_GROUP = 100_000
+_BATCH_PIXELS = 64_000_000  # bounds the memory of one batch's frames and maps at full size
+_DLPACK_CUDA = (2, 13)  # device and managed memory
+_FILE_TYPES = (str, os.PathLike, images.Encoded)
+_DECODERS = 16
+
+
+@dataclass
+class Frame:
+    index: int
+    name: str
+    size: Size
+    pixels: Array
+    on_gpu: bool = False
+    """Whether the caller gave it on the GPU, and so gets its map there."""
+    from_file: bool = False
+    """Then `pixels` are RGB, at the networks' size."""
+
+
+@functools.cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One per process: a forked child has none of its parent's threads."""
+    return ThreadPoolExecutor(min(cores(), _DECODERS), "cosodrt-decode")
+
+
+def _is_on_gpu(frame: Any) -> bool:
+    if hasattr(frame, "__dlpack_device__"):
+        return frame.__dlpack_device__()[0] in _DLPACK_CUDA
+    return hasattr(frame, "__cuda_array_interface__")
+
+
+def _check_array(pixels: Array, name: str) -> None:
+    if pixels.ndim != 3 or pixels.shape[2] != 3 or not pixels.size:
+        raise InputError(
+            f"{name} has shape {tuple(pixels.shape)}; expected H×W×3. Put the channels last, repeat a grey "
+            "channel, or drop alpha."
+        )
+    if pixels.dtype != np.uint8:
+        raise InputError(f"{name} has type {pixels.dtype}; expected uint8. Scale it to 0..255 and convert it.")
+    images.check_pixel_count(pixels.shape[:2], name)
+
+
+def _from_array(index: int, given: Any, device: Device) -> Frame:
+    name, on_gpu = f"Frame {index}", _is_on_gpu(given)
+    if not on_gpu and not hasattr(given, "__array__") and not hasattr(given, "__array_interface__"):
+        raise InputError(f"{name} is a {type(given).__name__}; expected a path or an H×W×3 uint8 array.")
+    pixels = device.adopt(given, name) if on_gpu else np.asarray(given)
+    _check_array(pixels, name)
+    return Frame(index, name, pixels.shape[:2], pixels, on_gpu)
+
+
+def _from_file(index: int, source: images.Source, size: Size) -> Frame:
+    photo = images.read_photo(source, size)
+    return Frame(index, str(source), photo.size, shrink_frame(photo.pixels, size), from_file=True)
+
+
+def read_prior(given: object, name: str, size: Size) -> np.ndarray:
+    """A ready-made saliency map as logits at the networks' size."""
+    grey = masks.read_map(given) if isinstance(given, _FILE_TYPES) else np.asarray(given)
+    if grey.ndim != 2 or grey.dtype != np.uint8 or not grey.size:
+        raise InputError(
+            f"The prior of {name} is {grey.dtype} of shape {grey.shape}; expected a path or an H×W uint8 array."
+        )
+    grey = shrink_frame(grey, size).astype(np.float32)
+    return np.log((grey + 0.01) / (255.01 - grey))
+
+
+def _check_group(frames: Any) -> None:
+    if isinstance(frames, _FILE_TYPES) or getattr(frames, "ndim", 4) != 4 or not isinstance(frames, Iterable):
+        raise InputError(
+            f"The frames are one {type(frames).__name__}; expected a list of paths or of H×W×3 arrays. "
+            "For a single image, pass [image]."
+        )
+    if isinstance(frames, Sequence):
+        check_group_size(len(frames))
+
+
+def check_group_size(count: int) -> None:
+    if count > MAX_GROUP:
+        raise InputError(
+            f"The group has more than {MAX_GROUP:,} images, which is the limit. "
+            "Fit a state on a sample, and apply it to the rest in parts."
+        )
+
+
+def read_frames(
+    frames: Iterable[object],
+    size: Size,
+    device: Device,
+    ahead: int,
+    skip: Callable[[InputError], None] | None,
+) -> Iterator[Frame]:
+    """In order. With `skip`, an unreadable file is passed to it and left out."""
+    _check_group(frames)
+    waiting: collections.deque[Frame | Future[Frame]] = collections.deque()
+
+    def release(keep: int) -> Iterator[Frame]:
+        while waiting and (len(waiting) > keep or isinstance(waiting[0], Frame)):
+            first = waiting.popleft()
+            try:
+                frame = first if isinstance(first, Frame) else first.result()
+            except InputError as error:
+                if skip is None:
+                    raise
+                skip(error)
+            else:
+                yield frame
+
+    try:
+        for index, given in enumerate(frames):
+            check_group_size(index + 1)
+            if isinstance(given, _FILE_TYPES):
+                waiting.append(_pool(os.getpid()).submit(_from_file, index, given, size))
+            else:
+                frame = _from_array(index, given, device)
+                if not hasattr(frames, "__len__"):  # a generator may fill one buffer again and again
+                    with device.working():
+                        frame.pixels = frame.pixels.copy()
+                waiting.append(frame)
+            yield from release(ahead)
+        yield from release(0)
+    finally:
+        for left in waiting:
+            if isinstance(left, Future):
+                left.cancel()
+
+
+def batches(frames: Iterable[Frame], most: int) -> Iterator[list[Frame]]:
+    batch: list[Frame] = []
+    pixels = 0
+    for frame in frames:
+        batch.append(frame)
+        pixels += frame.size[0] * frame.size[1]
+        if len(batch) == most or pixels >= _BATCH_PIXELS:
+            yield batch
+            batch, pixels = [], 0
+    if batch:
+        yield batch
+
+
+def to_image(batch: Sequence[Frame], size: Size, device: Device, bgr: bool) -> Array:
+    """The networks' N×H×W×3 input. Lets go of the frames' own pixels."""
+    xp, parts = device.xp, []
+    for from_file, run in itertools.groupby(batch, lambda frame: frame.from_file):
+        pixels = [frame.pixels for frame in run]
+        if from_file:
+            parts.append(xp.asarray(np.stack(pixels)))
+        else:
+            parts.append(device.operations.shrink([xp.asarray(frame) for frame in pixels], size, bgr))
+    for frame in batch:
+        frame.pixels = None
+    return parts[0] if len(parts) == 1 else xp.concatenate(parts)

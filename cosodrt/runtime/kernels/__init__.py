@@ -1,0 +1,35 @@
+"""CUDA C sources, which NVRTC compiles at run time, and the code that launches them."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+MAX_NODES = 512
+TILE = 16
+COLOUR_UNIT = 1024
+THREADS = 256
+OPTIONS = ("--std=c++17",)
+
+
+class Program(NamedTuple):
+    file: str
+    constants: tuple[tuple[str, int], ...] = ()
+
+    def source(self) -> str:
+        defines = "".join(f"#define {name} {value}\n" for name, value in self.constants)
+        text = (Path(__file__).parent / self.file).read_text("utf-8")
+        return defines + text.encode("ascii", "replace").decode()  # CuPy writes it out in the locale's encoding
+
+
+RESIZE = Program("resize.cu")
+SUPERPIXELS = Program("superpixels.cu", (("MAX_NODES", MAX_NODES), ("TILE", TILE), ("COLOUR_UNIT", COLOUR_UNIT)))
+RANKING = Program("ranking.cu", (("MAX_NODES", MAX_NODES),))
+LATTICES = {dimensions: Program("lattice.cu", (("DIMENSIONS", dimensions),)) for dimensions in (2, 5)}
+PROGRAMS = (RESIZE, SUPERPIXELS, RANKING, *LATTICES.values())
+
+Kernel = Callable[[tuple[int, ...], tuple[int, ...], tuple[Any, ...]], None]
+"""Takes the grid, the block and the arguments, as CuPy's kernels do."""
+
+
+def blocks(work: int, threads: int = THREADS) -> int:
+    return -(-work // threads)

@@ -1,0 +1,120 @@
+"""The group's axis: the first principal direction of its salient descriptors.
+
+Everything here is FP32 matrix products, which CuPy hands to cuBLAS. Nothing waits for the GPU.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from cosodrt.manifest import Grouping
+from cosodrt.runtime.arrays import soft_peak, unit_length
+from cosodrt.runtime.protocols import Array
+
+Chunks = Callable[[], Iterable[tuple[Array, Array]]]
+"""Starts a pass over the group: N×h×w×C unit descriptors and their N×h×w saliency, chunk by chunk."""
+
+_SQUARINGS = 15  # the 32,768th power tells apart eigenvalues that differ by 0.03 %
+_RIVAL_SQUARINGS = 6
+_CONTESTED_SHARE, _CONTESTED_ENERGY = 0.42, 0.9
+
+
+class Axis(NamedTuple):
+    direction: Array
+    centre: Array | None
+    typical: Array
+    """The `similarity` that the group's own images reach."""
+    ambiguous: Array
+    """Whether another object is about as common."""
+
+
+def first_eigenvector(xp: Any, matrix: Array, squarings: int = _SQUARINGS) -> Array:
+    """Of a positive semi-definite matrix, by repeated squaring. Its largest entry is positive.
+
+    A zero matrix gives a zero vector.
+    """
+    for step in range(squarings):
+        if step % 3 == 0:  # at unit trace, the eighth power of a 512-wide matrix cannot underflow
+            matrix = matrix / (xp.trace(matrix) + 1e-30)
+        matrix = matrix @ matrix
+    matrix = matrix / (xp.trace(matrix) + 1e-30)
+    return unit_length(xp, xp.take(matrix, matrix.diagonal().argmax(), 0))
+
+
+def _towards(xp: Any, direction: Array, mean: Array) -> Array:
+    """The sign rule: on average, salient descriptors project positively."""
+    return xp.where((direction * mean).sum() < 0, -direction, direction)
+
+
+def _one_vote_each(xp: Any, weights: Array) -> Array:
+    """A large object counts no more than a small one. An image with next to nothing fades out."""
+    return weights / xp.maximum(weights.sum((1, 2), keepdims=True), 1e-3)
+
+
+def _centred(xp: Any, descriptors: Array, centre: Array | None) -> Array:
+    return descriptors if centre is None else unit_length(xp, descriptors - centre)
+
+
+def _project(descriptors: Array, direction: Array) -> Array:
+    return (descriptors.reshape(-1, descriptors.shape[-1]) @ direction).reshape(descriptors.shape[:-1])
+
+
+def attention(xp: Any, descriptors: Array, axis: Axis) -> Array:
+    """N×h×w cosines with the axis."""
+    return _project(_centred(xp, descriptors, axis.centre), axis.direction)
+
+
+def similarity(xp: Any, cosines: Array, saliency: Array) -> Array:
+    """For each image, how closely its best salient part follows the axis."""
+    return soft_peak(xp.maximum(cosines, 0), saliency, 4)
+
+
+def _moments(xp: Any, chunks: Chunks, previous: Array | None) -> tuple[Array, Array]:
+    """Weighted sums of the descriptors and of their outer products."""
+    first = second = 0
+    for descriptors, weights in chunks():
+        if previous is not None:
+            weights = weights * xp.maximum(_project(descriptors, previous), 0) ** 2
+        rows = descriptors.reshape(-1, descriptors.shape[-1])
+        weighted = rows * _one_vote_each(xp, weights).reshape(-1, 1)
+        first, second = first + weighted.sum(0), second + weighted.T @ rows
+    return first, second
+
+
+def _rival(xp: Any, direction: Array, first: Array, second: Array) -> Array:
+    """The strongest direction at right angles to the axis."""
+    without = xp.eye(len(direction), dtype=direction.dtype) - xp.outer(direction, direction)
+    rival = first_eigenvector(xp, without @ second @ without, _RIVAL_SQUARINGS)
+    return _towards(xp, unit_length(xp, without @ rival), first)
+
+
+def _judge(xp: Any, chunks: Chunks, direction: Array, rival: Array) -> tuple[Array, Array]:
+    """The typical similarity, and whether the rival wins in many images or is as strong over all."""
+    parts = []
+    for descriptors, saliency in chunks():
+        votes, own = _one_vote_each(xp, saliency), _project(descriptors, direction)
+        other = xp.maximum(_project(descriptors, rival), 0) ** 2 + xp.minimum(own, 0) ** 2
+        energies = [(votes * energy).sum((1, 2)) for energy in (xp.maximum(own, 0) ** 2, other)]
+        parts.append(xp.stack([similarity(xp, own, saliency), *energies]))
+    scores, own, other = xp.concatenate(parts, 1)
+    contested = ((other > own).mean() >= _CONTESTED_SHARE) | (other.sum() > _CONTESTED_ENERGY * own.sum())
+    return soft_peak(scores[None], 1, 1)[0], contested
+
+
+def fit(xp: Any, chunks: Chunks, settings: Grouping) -> Axis:
+    """Each round after the first weights descriptors by their agreement with the last axis.
+
+    That moves the axis from a blend of objects to the commonest one.
+    """
+    centre = None
+    if settings.centre:
+        means = xp.concatenate([descriptors.mean((1, 2)) for descriptors, _ in chunks()])
+        centre = means.mean(0)
+
+    def centred() -> Iterator[tuple[Array, Array]]:
+        return ((_centred(xp, descriptors, centre), saliency) for descriptors, saliency in chunks())
+
+    direction, plain = None, _moments(xp, centred, None)
+    for index in range(settings.rounds):
+        first, second = _moments(xp, centred, direction) if index else plain
+        direction = _towards(xp, first_eigenvector(xp, second), first)
+    return Axis(direction, centre, *_judge(xp, centred, direction, _rival(xp, direction, *plain)))

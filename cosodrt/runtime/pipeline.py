@@ -1,0 +1,212 @@
+"""From a caller's frames to their maps."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from cosodrt.errors import InputError, NumericalError
+from cosodrt.runtime import frames as reading
+from cosodrt.runtime.frames import Frame
+from cosodrt.runtime.pca import Axis
+from cosodrt.runtime.protocols import Array, Tensors
+from cosodrt.runtime.stages import EMPTY_SHARE, Stages
+from cosodrt.runtime.state import GroupState
+from cosodrt.runtime.store import Store
+
+logger = logging.getLogger(__name__)
+ChannelOrder = Literal["rgb", "bgr"]
+_LONE = "A group of one image has nothing to compare with, so its map is the prior alone: all that is salient."
+_AMBIGUOUS = (
+    "The group is ambiguous: two objects are about equally common, and the maps mark one of them. "
+    "Add images that show only the one you want."
+)
+
+
+@dataclass(frozen=True)
+class Prediction:
+    index: int
+    """The frame's place in the input."""
+    map: Array
+    """H×W uint8 at the frame's size; on the GPU if the frame was."""
+    empty: bool
+    presence: float | None
+    """From 0 to 1: how surely the image holds the group's object. None for models that cannot tell."""
+    ambiguous: bool
+    """Whether the group has two objects that are about equally common."""
+
+
+class Maps(list[Array]):
+    """One map for each frame, with what else was learnt."""
+
+    def __init__(self, predictions: Sequence[Prediction] = ()) -> None:
+        super().__init__(prediction.map for prediction in predictions)
+        self.empty = [prediction.empty for prediction in predictions]
+        self.presence = [prediction.presence for prediction in predictions]
+        self.ambiguous = any(prediction.ambiguous for prediction in predictions)
+
+
+@dataclass(frozen=True)
+class Observer:
+    """Follows one call. The default logs warnings, and lets an unreadable file fail the group."""
+
+    warn: Callable[[str], None] = logger.warning
+    encoded: Callable[[int], None] = lambda count: None
+    """Called with the length of each batch that has been encoded."""
+    skip: Callable[[InputError], None] | None = None
+    """If set, unreadable files are passed to it and left out."""
+
+
+class Pipeline:
+    """A loaded model. Get one from `cosodrt.load`. Several threads may call it."""
+
+    def __init__(self, stages: Stages, backend: str, precision: str, max_batch: int) -> None:
+        self.stages, self.backend, self.precision, self.max_batch = stages, backend, precision, max_batch
+        self.model, self.size, self.device = stages.method.model, stages.method.size, stages.device.name
+
+    def __str__(self) -> str:
+        size = f"{self.size[0]}x{self.size[1]}"
+        return f"{self.model} at {size}: back end {self.backend}, device {self.device}, precision {self.precision}"
+
+    def summary(self) -> dict[str, object]:
+        """What runs, for JSON."""
+        return {name: getattr(self, name) for name in ("model", "size", "backend", "device", "precision")}
+
+    def predict(
+        self,
+        frames: Iterable[object],
+        *,
+        channel_order: ChannelOrder = "rgb",
+        state: GroupState | None = None,
+        priors: Sequence[object] | None = None,
+    ) -> Maps:
+        """Mark the object that the frames have in common: one H×W uint8 map each, which the caller owns.
+
+        Args:
+            frames: Paths, or H×W×3 uint8 arrays of any sizes, on the host or the GPU.
+            channel_order: Of the arrays; "bgr" for OpenCV's.
+            state: From `fit`. Marks that group's object, in each frame on its own.
+            priors: For CoEG-Net: a ready-made saliency map for each frame, as a path or H×W uint8 array.
+        """
+        return Maps(list(self.iter_predict(frames, channel_order=channel_order, state=state, priors=priors)))
+
+    def iter_predict(
+        self,
+        frames: Iterable[object],
+        *,
+        channel_order: ChannelOrder = "rgb",
+        state: GroupState | None = None,
+        priors: Sequence[object] | None = None,
+        observer: Observer = Observer(),
+    ) -> Iterator[Prediction]:
+        """`predict`, one frame at a time, for groups whose frames or maps do not fit in memory."""
+        device, axis = self.stages.device, None
+        if state is not None:
+            state.check(self.stages.method)
+            with device.working():
+                axis = state.axis(device)
+        encoded = self._encode(frames, channel_order, priors, observer)
+        if state is not None or self.stages.method.grouping is None:
+            for batch, tensors in encoded:
+                yield from self._decode(batch, tensors, axis)
+            return
+        with closing(Store(device)) as store:
+            batches = self._keep(encoded, store)
+            if sum(map(len, batches)) == 1:
+                observer.warn(_LONE)
+            else:
+                axis = self._fit(store, observer)
+            for index, batch in enumerate(batches):
+                with device.working():
+                    tensors = store.chunk(index)
+                yield from self._decode(batch, tensors, axis)
+
+    def fit(
+        self,
+        frames: Iterable[object],
+        *,
+        channel_order: ChannelOrder = "rgb",
+        priors: Sequence[object] | None = None,
+        observer: Observer = Observer(),
+    ) -> GroupState:
+        """Learn the frames' common object, so that `predict(..., state=state)` finds it in other frames."""
+        method, device = self.stages.method, self.stages.device
+        if method.grouping is None:
+            raise InputError(f"{self.model} looks at single images, so it has nothing to fit. Use a group model.")
+        with closing(Store(device)) as store:
+            batches = self._keep(self._encode(frames, channel_order, priors, observer), store)
+            axis = self._fit(store, observer)
+            with device.working():
+                return GroupState.of(axis, method, sum(map(len, batches)), device)
+
+    def _encode(
+        self,
+        frames: Iterable[object],
+        channel_order: str,
+        priors: Sequence[object] | None,
+        observer: Observer,
+    ) -> Iterator[tuple[list[Frame], Tensors]]:
+        device, grouping = self.stages.device, self.stages.method.grouping
+        if channel_order not in ("rgb", "bgr"):
+            raise InputError(f"channel_order is {channel_order!r}; expected 'rgb' or 'bgr'.")
+        if priors is not None:
+            if grouping is None or grouping.decoder != "gate":
+                raise InputError(f"{self.model} takes no prior maps. Use coegnet or coegnet-slim.")
+            frames = list(frames)
+            if len(priors) != len(frames):
+                raise InputError(f"There are {len(priors)} priors for {len(frames)} frames; give one for each.")
+        batch: list[Frame] = []
+        read = reading.read_frames(frames, self.size, device, 4 * self.max_batch, observer.skip)
+        for batch in reading.batches(read, self.max_batch):
+            logits = None
+            if priors is not None:
+                logits = np.stack([reading.read_prior(priors[frame.index], frame.name, self.size) for frame in batch])
+            with device.working():
+                image = reading.to_image(batch, self.size, device, channel_order == "bgr")
+                tensors = self.stages.encode(image, None if logits is None else device.xp.asarray(logits))
+                self._check_finite(batch, tensors)
+            observer.encoded(len(batch))
+            yield batch, tensors
+        if not batch:
+            raise InputError("The group has no readable frames; expected at least one.")
+
+    def _keep(self, encoded: Iterable[tuple[list[Frame], Tensors]], store: Store) -> list[list[Frame]]:
+        batches = []
+        for batch, tensors in encoded:
+            with self.stages.device.working():
+                store.add(tensors)
+            batches.append(batch)
+        return batches
+
+    def _fit(self, store: Store, observer: Observer) -> Axis:
+        with self.stages.device.working():
+            axis = self.stages.fit(lambda: store.columns(("descriptors", "weights")))  # type: ignore[arg-type,return-value]
+            axis = axis._replace(ambiguous=bool(axis.ambiguous))
+        if axis.ambiguous:
+            observer.warn(_AMBIGUOUS)
+        return axis
+
+    def _decode(self, batch: list[Frame], encoded: Tensors, axis: Axis | None) -> list[Prediction]:
+        device = self.stages.device
+        with device.working():
+            tensors = self.stages.decode(encoded, axis)
+            maps = device.operations.enlarge(tensors["map"], [frame.size for frame in batch])
+            self._check_finite(batch, tensors)
+            maps = [full if frame.on_gpu else device.download(full) for frame, full in zip(batch, maps, strict=True)]
+            areas = tensors["area"].tolist()
+            presence = tensors["presence"].tolist() if "presence" in tensors else [None] * len(batch)
+        ambiguous = axis is not None and axis.ambiguous
+        return [
+            Prediction(frame.index, full, area < EMPTY_SHARE, score, ambiguous)
+            for frame, full, area, score in zip(batch, maps, areas, presence, strict=True)
+        ]
+
+    def _check_finite(self, batch: list[Frame], tensors: Tensors) -> None:
+        """This also waits for all work on the stream."""
+        for frame, finite in zip(batch, tensors["finite"].tolist(), strict=True):
+            if not finite:
+                remedy = "Check the weights" if self.precision == "fp32" else "Use --precision fp32"
+                raise NumericalError(f"{frame.name} made the network give NaN or infinity. {remedy}.")

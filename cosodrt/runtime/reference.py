@@ -1,0 +1,42 @@
+"""Holding a runner to the PyTorch outputs that its bundle stores. Needs no PyTorch."""
+
+import numpy as np
+
+from cosodrt.bundle import Bundle
+from cosodrt.errors import NumericalError
+from cosodrt.runtime.protocols import Device, Runner
+from cosodrt.runtime.stages import run_network
+
+TOLERANCES = {"fp32": 1e-3, "fp16": 3e-2}
+"""Relative errors that a correct graph of each precision stays under."""
+
+
+def relative_error(found: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """‖found − expected‖ / ‖expected‖ for each image of a batch; infinite where a value is not finite."""
+    found, expected = (array.reshape(len(array), -1).astype(np.float64) for array in (found, expected))
+    with np.errstate(invalid="ignore"):
+        errors = np.linalg.norm(found - expected, axis=1) / (np.linalg.norm(expected, axis=1) + 1e-12)
+    return np.where(np.isfinite(errors), errors, np.inf)
+
+
+def reference_errors(bundle: Bundle, runner: Runner, device: Device) -> dict[str, float]:
+    """The worst relative error of each of the runner's outputs."""
+    reference = bundle.reference()
+    with device.working():
+        outputs = run_network(device, runner, {name: device.xp.asarray(reference[name]) for name in runner.inputs})
+        return {
+            name: float(relative_error(device.download(output), reference[name]).max())
+            for name, output in outputs.items()
+        }
+
+
+def check_reference(bundle: Bundle, network: str, runner: Runner, device: Device, what: str) -> None:
+    """`what` names the runner in the error."""
+    tolerance = bundle.network(network).tolerance
+    for name, error in reference_errors(bundle, runner, device).items():
+        if not error <= tolerance:
+            found = "is not finite" if np.isinf(error) else f"differs from PyTorch's by {error:.2%}"
+            remedy = "Check the weights" if bundle.manifest.precision == "fp32" else "Export with --precision fp32"
+            raise NumericalError(
+                f"The {network} {what} was rejected: its '{name}' {found}, and {tolerance:.2%} is allowed. {remedy}."
+            )

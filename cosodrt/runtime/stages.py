@@ -1,0 +1,113 @@
+"""Encode, fit and decode, on batches that are already on the device. The same for every back end."""
+
+from collections.abc import Mapping
+
+from cosodrt.manifest import Method
+from cosodrt.runtime import pca, ranking
+from cosodrt.runtime.arrays import resample, sigmoid, unit_length
+from cosodrt.runtime.protocols import Array, Device, Runner, Tensors
+
+EMPTY_SHARE = 0.005
+"""A map is empty when less than this share of its pixels is above 127."""
+_LONE_ATTENTION = 0.8  # the cosine of a good match; a lone image's salient parts are all given it
+
+
+def run_network(device: Device, runner: Runner, tensors: Mapping[str, Array]) -> Tensors:
+    """Run a batch of any length, in as many pieces as the runner needs."""
+    count, most = len(tensors["image"]), runner.max_batch
+    if most is None or count <= most:
+        return runner.run(tensors)
+    pieces = [
+        runner.run({name: tensors[name][start : start + most] for name in runner.inputs})
+        for start in range(0, count, most)
+    ]
+    return {name: device.xp.concatenate([piece[name] for piece in pieces]) for name in runner.outputs}
+
+
+class Stages:
+    """Each stage gives its tensors by name, the intermediate ones too, so that they can be verified.
+
+    Callers hold `device.working()`, and check the `finite` flags when they next wait for the device.
+    """
+
+    def __init__(self, method: Method, runners: Mapping[str, Runner], device: Device) -> None:
+        self.method, self.runners, self.device = method, dict(runners), device
+
+    def _run(self, tensors: Tensors, *, decoding: bool) -> None:
+        """Add the outputs of the stage's networks to `tensors`, unless they are there already."""
+        xp, count = self.device.xp, len(tensors["image"])
+        tensors["finite"] = xp.ones(count, bool)
+        for runner in self.runners.values():
+            if ("attention" in runner.inputs) != decoding or all(name in tensors for name in runner.outputs):
+                continue
+            for name, output in run_network(self.device, runner, tensors).items():
+                tensors["finite"] &= xp.isfinite(output).reshape(count, -1).all(1)
+                tensors.setdefault(name, output)
+
+    def encode(self, image: Array, prior: Array | None = None) -> Tensors:
+        """From N×H×W×3 RGB uint8 frames, and optionally their ready-made N×H×W prior logits.
+
+        Gives `image`, `finite` and the encoders' outputs. For a group model, `descriptors` are made unit
+        length and `weights` are their saliency.
+        """
+        xp = self.device.xp
+        tensors = {"image": image} if prior is None else {"image": image, "prior": prior}
+        self._run(tensors, decoding=False)
+        if self.method.grouping:
+            descriptors = tensors["descriptors"] = unit_length(xp, tensors["descriptors"])
+            if "probe" in tensors:
+                tensors["weights"] = sigmoid(xp, tensors["probe"])
+            else:
+                tensors["weights"] = resample(xp, sigmoid(xp, tensors["prior"]), descriptors.shape[1:3])
+        return tensors
+
+    def fit(self, chunks: pca.Chunks) -> pca.Axis:
+        assert self.method.grouping is not None
+        return pca.fit(self.device.xp, chunks, self.method.grouping)
+
+    def decode(self, encoded: Mapping[str, Array], axis: pca.Axis | None) -> Tensors:
+        """Adds `map`, N×H×W uint8, and `area`, its share above 127. With no axis, every salient object stays.
+
+        Where the model has them, it also adds `attention`, `gate`, `logit` and `presence`.
+        """
+        xp, tensors = self.device.xp, dict(encoded)
+        has_head = self.method.grouping is not None and self.method.grouping.decoder == "head"
+        if axis is not None:
+            tensors["attention"] = pca.attention(xp, tensors["descriptors"], axis)
+        elif has_head:
+            tensors["attention"] = _LONE_ATTENTION * tensors["weights"]
+        self._run(tensors, decoding=True)
+
+        saliency = sigmoid(xp, tensors["logit" if has_head else "prior"])
+        if self.method.grouping is None or has_head:
+            saliency = self._crf(tensors["image"], saliency)
+        elif axis is not None:
+            tensors["gate"] = self._gate(tensors["image"], tensors["attention"], saliency)
+            saliency *= tensors["gate"]
+        tensors["map"] = xp.fmax(xp.rint(255 * saliency), 0).astype(xp.uint8)  # `finite` reports any NaN
+        tensors["area"] = (tensors["map"] > 127).mean((1, 2), dtype=xp.float32)
+        if has_head:
+            tensors["presence"] = self._presence(tensors, axis)
+        return tensors
+
+    def _crf(self, image: Array, probability: Array) -> Array:
+        refinement = self.method.refinement
+        return self.device.operations.crf(image, probability, refinement.crf) if refinement.use_crf else probability
+
+    def _gate(self, image: Array, attention: Array, prior: Array) -> Array:
+        xp, refinement = self.device.xp, self.method.refinement
+        attention = resample(xp, attention, self.method.size)
+        if refinement.use_ranking:
+            gate = ranking.ranked_gate(xp, self.device.operations, image, attention, prior, refinement.ranking)
+        else:
+            gate = ranking.pixel_gate(xp, attention, prior)
+        return self._crf(image, gate)
+
+    def _presence(self, tensors: Tensors, axis: pca.Axis | None) -> Array:
+        """From 0 to 1. Under a half if the map is empty, or the object half as close to the axis as is usual."""
+        xp = self.device.xp
+        drawn = xp.minimum(tensors["area"] / (2 * EMPTY_SHARE), 1)
+        if axis is None:
+            return drawn
+        closeness = pca.similarity(xp, tensors["attention"], tensors["weights"]) / (axis.typical + 1e-6)
+        return drawn * xp.minimum(closeness, 1)

@@ -1,0 +1,40 @@
+"""An FP16 graph as FP32, for CPUs, where half arithmetic is slow."""
+
+from pathlib import Path
+
+import numpy as np
+
+from cosodrt import cache, extras
+from cosodrt.files import write_atomically
+
+
+def widen(serialised: bytes) -> bytes:
+    onnx = extras.require("onnx", "cpu", "Running an FP16 bundle on the CPU")
+    half, full = onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT
+    model = onnx.load_from_string(serialised)
+    graphs = [model.graph]
+    for graph in graphs:
+        attributes = [(node, attribute) for node in graph.node for attribute in node.attribute]
+        graphs += [attribute.g for _, attribute in attributes if attribute.HasField("g")]
+        for tensor in (
+            *graph.initializer,
+            *(attribute.t for _, attribute in attributes if attribute.HasField("t")),
+        ):
+            if tensor.data_type == half:
+                values = onnx.numpy_helper.to_array(tensor).astype(np.float32)
+                tensor.CopyFrom(onnx.numpy_helper.from_array(values, tensor.name))
+        for node, attribute in attributes:
+            if node.op_type == "Cast" and attribute.name == "to" and attribute.i == half:
+                attribute.i = full
+        for value in (*graph.input, *graph.output, *graph.value_info):
+            if value.type.tensor_type.elem_type == half:
+                value.type.tensor_type.elem_type = full
+    return model.SerializeToString()
+
+
+def widened(path: Path, sha256: str) -> Path:
+    """The graph's FP32 copy in the cache, made on first use."""
+    copy = cache.folder("widened") / f"{sha256}.onnx"
+    if not copy.exists():
+        write_atomically(copy, widen(path.read_bytes()))
+    return copy
