@@ -61,18 +61,13 @@ def trial(network: SACNet, size: int, form: str, timeout: float) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sizes", type=int, nargs="+")
     parser.add_argument("--depth", type=int, choices=(50, 101), default=50)
     parser.add_argument("--timeout", type=float, default=180, help="seconds for each build")
     options = parser.parse_args()
     network = SACNet(options.depth).eval()
-    rows = [
-        [str(size), *(trial(network, size, form, options.timeout) for form in FORMS)]
-        for size in options.sizes
-    ]
+    rows = [[str(size), *(trial(network, size, form, options.timeout) for form in FORMS)] for size in options.sizes]
     print_table(["size", *(f"{form}, s" for form in FORMS)], rows)
 
 

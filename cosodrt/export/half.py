@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 import onnx
+import onnx.inliner
 from onnx import TensorProto, helper, numpy_helper
 
 from cosodrt.errors import NumericalError
@@ -23,7 +24,9 @@ def typed_outline(model: onnx.ModelProto) -> onnx.GraphProto:
     indices = [w for w in graph.initializer if w.data_type == TensorProto.INT64]  # these decide shapes
     known = {value.name: value for value in graph.value_info}
     known |= {w.name: helper.make_tensor_value_info(w.name, w.data_type, w.dims) for w in graph.initializer}
-    outline = helper.make_graph(graph.node, graph.name, graph.input, graph.output, indices)
+    weights = {w.name for w in graph.initializer}  # old exporters list these among the inputs
+    inputs = [value for value in graph.input if value.name not in weights]
+    outline = helper.make_graph(graph.node, graph.name, inputs, graph.output, indices)
     outline.value_info.extend(known.values())
     outline = onnx.shape_inference.infer_shapes(with_graph(model, outline), strict_mode=True).graph
     for inferred, declared in zip(outline.output, graph.output, strict=True):
@@ -37,7 +40,8 @@ def tensors_of_type(outline: onnx.GraphProto, kind: int) -> set[str]:
 
 
 def with_graph(model: onnx.ModelProto, graph: onnx.GraphProto) -> onnx.ModelProto:
-    return helper.make_model(graph, opset_imports=model.opset_import, ir_version=model.ir_version)
+    version = max(model.ir_version, 4)  # before it, every weight had to be an input
+    return helper.make_model(graph, opset_imports=model.opset_import, ir_version=version)
 
 
 def _narrow(tensor: TensorProto, name: str) -> TensorProto:
@@ -113,6 +117,8 @@ class _Retyper:
 
 def to_half(model: onnx.ModelProto, half_tensors: Collection[str] = ()) -> onnx.ModelProto:
     """A copy that computes in FP16. Its float inputs and outputs stay FP32, except `half_tensors`."""
+    if model.functions:
+        model = onnx.inliner.inline_local_functions(model)
     graph = typed_outline(model)
     retyper = _Retyper(model.graph.initializer, tensors_of_type(graph, _FLOAT))
     for value in (*graph.input, *graph.output):
@@ -128,8 +134,6 @@ def to_half(model: onnx.ModelProto, half_tensors: Collection[str] = ()) -> onnx.
         if name in retyper.floats and (result := retyper.read(name, kind)) != name:
             retyper.nodes.append(helper.make_node("Identity", [result], [name], f"{name}.out"))
 
-    used = {name for node in retyper.nodes for reader in _readers(node) for name in reader.input}.union(
-        outputs
-    )
+    used = {name for node in retyper.nodes for reader in _readers(node) for name in reader.input}.union(outputs)
     weights = [tensor for name, tensor in retyper.weights.items() if name in used]
     return with_graph(model, helper.make_graph(retyper.nodes, graph.name, graph.input, graph.output, weights))

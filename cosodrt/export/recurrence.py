@@ -1,6 +1,7 @@
 """SAC-Net's recurrence in ONNX: a Scan of several steps a trip, or all of the steps with no loop."""
 
 import logging
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,11 +24,12 @@ def _node(operator: str, inputs: Sequence[str], *outputs: str, **attributes: Any
     return helper.make_node(operator, inputs, outputs, outputs[0], doc_string=UNBOUNDED, **attributes)
 
 
-def _reshape(source: str, result: str, *shape: int) -> list[onnx.NodeProto]:
-    constant = _node(
-        "Constant", [], f"{result}.shape", value=numpy_helper.from_array(np.array(shape, np.int64))
-    )
-    return [constant, _node("Reshape", [source, *constant.output], result)]
+def _move(operator: str, source: str, result: str, *arguments: list[int]) -> list[onnx.NodeProto]:
+    """A node whose other inputs are lists of integers, after the constants that hold them."""
+    names = [f"{result}.argument{index}" for index in range(len(arguments))]
+    values = [numpy_helper.from_array(np.array(argument, np.int64)) for argument in arguments]
+    constants = [_node("Constant", [], name, value=value) for name, value in zip(names, values, strict=True)]
+    return [*constants, _node(operator, [source, *names], result)]
 
 
 def _steps(
@@ -50,23 +52,25 @@ def _steps(
 def _recurrence(node: onnx.NodeProto, shape: onnx.TensorShapeProto, unrolled: bool) -> list[onnx.NodeProto]:
     (zeros, inputs, *weights), (result,) = node.input, node.output
     steps, _, lanes, branches, channels = (dimension.dim_value for dimension in shape.dim)
-    initial, blocks, scanned, state, x, emitted, final = (
-        f"{result}.{part}" for part in ("initial", "blocks", "scanned", "h", "x", "emitted", "final")
+    initial, padded, blocks, scanned, joined, state, x, emitted, final = (
+        f"{result}.{part}" for part in ("initial", "padded", "blocks", "scanned", "joined", "h", "x", "trip", "final")
     )
-    nodes = _reshape(zeros, initial, 1, -1, lanes, branches, channels)
-    if unrolled:
+    nodes = _move("Unsqueeze", zeros, initial, [0])
+    trips = math.ceil(steps / _STEPS_PER_TRIP)
+    if unrolled or trips == 1:
         return nodes + _steps(initial, inputs, weights, result, steps)[0]
-    count = max(count for count in range(1, _STEPS_PER_TRIP + 1) if steps % count == 0)
+    count = math.ceil(steps / trips)
+    extra = trips * count - steps  # steps on zeros, in front, which fill the first trip
     trip, last = _steps(state, x, weights, emitted, count)
-    ends = [
-        helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in (state, x, last, emitted)
-    ]
-    body = helper.make_graph(trip, f"{result}.trip", ends[:2], ends[2:])
+    ends = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in (state, x, last, emitted)]
+    body = helper.make_graph(trip, f"{result}.body", ends[:2], ends[2:])
     return [
         *nodes,
-        *_reshape(inputs, blocks, steps // count, count, -1, lanes, 1, channels),
+        *_move("Pad", inputs, padded, [extra] + [0] * 9),
+        *_move("Reshape", padded, blocks, [trips, count, -1, lanes, 1, channels]),
         _node("Scan", [initial, blocks], final, scanned, body=body, num_scan_inputs=1),
-        *_reshape(scanned, result, steps, -1, lanes, branches, channels),
+        *_move("Reshape", scanned, joined, [extra + steps, -1, lanes, branches, channels]),
+        *_move("Slice", joined, result, [extra], [extra + steps], [0]),
     ]
 
 

@@ -30,9 +30,7 @@ def emulate_half(model: onnx.ModelProto) -> onnx.ModelProto:
     graph = typed_outline(model)
     halves = tensors_of_type(graph, _HALF) - {weight.name for weight in model.graph.initializer}
     weights = [_widen(weight) if weight.data_type == _HALF else weight for weight in model.graph.initializer]
-    nodes = [
-        _cast(value.name, f"{value.name}.rounded", _FLOAT) for value in graph.input if value.name in halves
-    ]
+    nodes = [_cast(value.name, f"{value.name}.rounded", _FLOAT) for value in graph.input if value.name in halves]
     for node in graph.node:
         node.input[:] = [f"{name}.rounded" if name in halves else name for name in node.input]
         nodes.append(node)

@@ -67,13 +67,9 @@ def _damaged(path: Path, fault: str) -> WeightsError:
 
 
 def _read_blob(blob: Any, layer: str, path: Path) -> Blob:
-    shape = tuple(
-        blob.shape.dim if blob.HasField("shape") else (blob.num, blob.channels, blob.height, blob.width)
-    )
+    shape = tuple(blob.shape.dim if blob.HasField("shape") else (blob.num, blob.channels, blob.height, blob.width))
     data = blob.data
-    if (
-        len(shape) > 32 or min(shape, default=1) < 1 or len(data) != 4 * math.prod(shape)
-    ):  # Caffe allows 32 axes
+    if len(shape) > 32 or min(shape, default=1) < 1 or len(data) != 4 * math.prod(shape):  # Caffe allows 32 axes
         raise _damaged(path, f"layer {layer} has {len(data)} bytes for float32 of shape {list(shape[:32])}")
     return Blob(shape, torch.from_numpy(np.frombuffer(data, "<f4").astype(np.float32)))
 
@@ -169,9 +165,7 @@ class _Layout:
             "misshapen": misshapen,
             "negative variance": impossible,
             "not finite": [
-                name
-                for name, blobs in layers.items()
-                if not all(np.isfinite(b.values.numpy()).all() for b in blobs)
+                name for name, blobs in layers.items() if not all(np.isfinite(b.values.numpy()).all() for b in blobs)
             ],
         }
 
@@ -204,9 +198,7 @@ def to_state(layers: dict[str, list[Blob]], origin: object) -> State:
     """The state_dict of `SACNet`, of either depth, from exactly that network's layers."""
     depth: Literal[50, 101] = 101 if any(re.match(r"res\db\d", name) for name in layers) else 50
     layout = _Layout(depth)
-    if found := "; ".join(
-        f"{fault}: {some(names)}" for fault, names in layout.faults(layers).items() if names
-    ):
+    if found := "; ".join(f"{fault}: {some(names)}" for fault, names in layout.faults(layers).items() if names):
         raise WeightsError(
             f"{origin} does not hold the {len(layout.modules)} layers of SAC-Net on ResNet-{depth}; it has "
             f"{len(layers)} ({found}). Download or copy it again, or give the right file."

@@ -37,9 +37,7 @@ def _norm() -> nn.GroupNorm:
 
 def _block(inputs: int, kernel: int) -> nn.Sequential:
     convolution = nn.Conv2d(inputs, _WIDTH, kernel, padding=kernel // 2)
-    return nn.Sequential(
-        _initialise(convolution, (2 / inputs) ** 0.5 / kernel), _norm(), nn.ReLU(inplace=True)
-    )
+    return nn.Sequential(_initialise(convolution, (2 / inputs) ** 0.5 / kernel), _norm(), nn.ReLU(inplace=True))
 
 
 def _attention() -> nn.Sequential:

@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx import TensorProto, numpy_helper
-from onnx.helper import make_node
+from onnx.helper import make_function, make_node, make_opsetid
 
 from cosodrt.errors import NumericalError
 from cosodrt.export.half import FULL_PRECISION_OPS, UNBOUNDED, tensors_of_type, to_half, typed_outline
 from cosodrt.export.rounding import emulate_half
-from tests.export.graphs import copy_of, make_model, run
+from tests.export.graphs import copy_of, describe, make_model, run
 
 ARITIES = {"Relu": 1, "Tanh": 1, "Transpose": 1, "Softmax": 1, "Add": 2, "Mul": 2, "MatMul": 2, "Max": 2}
 SQUARE = np.zeros((4, 4), np.float32)
@@ -31,14 +31,10 @@ def graphs(draw):
         make_node("Cast", ["bytes"], ["cast"], to=TensorProto.FLOAT),
     ]
     names = ["x", "y", "weight", "constant", "zeros", "cast"]
-    for index, operator in enumerate(
-        draw(st.lists(st.sampled_from(sorted(ARITIES)), min_size=1, max_size=6))
-    ):
+    for index, operator in enumerate(draw(st.lists(st.sampled_from(sorted(ARITIES)), min_size=1, max_size=6))):
         operands = [draw(st.sampled_from(names)) for _ in range(ARITIES[operator])]
         nodes.append(
-            make_node(
-                operator, operands, [f"t{index}"], doc_string=draw(st.sampled_from(["", "", UNBOUNDED]))
-            )
+            make_node(operator, operands, [f"t{index}"], doc_string=draw(st.sampled_from(["", "", UNBOUNDED])))
         )
         names.append(f"t{index}")
     outputs = sorted({names[-1], *draw(st.sets(st.sampled_from(names[3:])))})
@@ -56,9 +52,7 @@ def test_any_graph_stays_well_typed_and_close(case):
     onnx.checker.check_model(half, full_check=True)
     narrow = halves(half)
     assert {value.name for value in (*half.graph.input, *half.graph.output)} & narrow == half_tensors
-    assert all(
-        narrow.isdisjoint(node.input) for node in half.graph.node if node.op_type in FULL_PRECISION_OPS
-    )
+    assert all(narrow.isdisjoint(node.input) for node in half.graph.node if node.op_type in FULL_PRECISION_OPS)
     typed = {name: x.astype(np.float16) if name in half_tensors else x for name, x in inputs.items()}
     for result, expected in zip(run(emulate_half(half), **typed), run(model, **inputs), strict=True):
         np.testing.assert_allclose(result, expected, rtol=5e-3, atol=5e-3)
@@ -89,10 +83,18 @@ def test_the_scales_of_a_resize_are_not_rounded():
 
 def test_a_weight_that_would_become_infinite_is_refused_but_an_infinite_mask_is_not():
     def adding(value):
-        return make_model(
-            [make_node("Add", ["x", "w"], ["y"])], {"x": SQUARE}, {"y": SQUARE}, {"w": SQUARE + value}
-        )
+        return make_model([make_node("Add", ["x", "w"], ["y"])], {"x": SQUARE}, {"y": SQUARE}, {"w": SQUARE + value})
 
     with pytest.raises(NumericalError, match=r"Weight w reaches 7e\+04.*--precision fp32"):
         to_half(adding(7e4))
     assert np.isneginf(run(to_half(adding(-np.inf)), x=SQUARE)[0]).all()
+
+
+def test_other_exporters_may_list_weights_as_inputs_and_call_functions():
+    weight, nodes = np.eye(4, dtype=np.float32), [make_node("Shift", ["x", "w"], ["y"], domain="theirs")]
+    model = make_model(nodes, {"x": SQUARE}, {"y": SQUARE}, {"w": weight})
+    model.graph.input.append(describe("w", weight))
+    body = [make_node("Add", ["a", "b"], ["c"])]
+    model.functions.append(make_function("theirs", "Shift", ["a", "b"], ["c"], body, model.opset_import))
+    model.opset_import.append(make_opsetid("theirs", 1))
+    np.testing.assert_array_equal(run(emulate_half(to_half(model)), x=SQUARE)[0], weight)

@@ -15,6 +15,7 @@ from cosodrt.export.tracing import trace
 from cosodrt.models.recurrence import ONNX_DOMAIN, translate
 from tests.export.graphs import make_model, run
 from tests.models.plain_recurrence import assert_translated, draw_weights, plain_scan, pyramids
+from tools.bench_sacnet_builds import build
 
 
 class Translation(nn.Module):
@@ -41,7 +42,7 @@ def test_both_forms_equal_a_plain_loop(steps, sizes, unrolled, seed):
     (batch, lanes, _, channels), rng = sizes, np.random.default_rng(seed)
     x = rng.standard_normal((steps, batch, lanes, 1, channels), np.float32)
     model, states = recurrence_graph(x, *draw_weights(rng, sizes[1:], sizes[1:]), unrolled)
-    assert any(node.op_type == "Scan" for node in model.graph.node) != unrolled
+    assert any(node.op_type == "Scan" for node in model.graph.node) == (steps > 10 and not unrolled)
     np.testing.assert_allclose(run(model, x=x)[0], states, rtol=1e-5, atol=1e-5)
 
 
@@ -51,7 +52,8 @@ def test_a_traced_translation_equals_a_plain_loop_at_any_batch(case, scan):
     (x,), *weights = case
     weights = [np.concatenate([values, values[..., ::-1] / 2]) for values in weights]
     model = trace(Translation(*weights).eval(), {"x": torch.zeros(5, *x.shape[1:])}, ["fine", "coarse"], scan)
-    assert any(node.op_type == "Scan" for node in model.graph.node) == (scan == "scan")
+    looped = any(node.op_type == "Scan" for node in model.graph.node)
+    assert looped == (scan == "scan" and max(x.shape[1:3]) > 10)
     assert_translated(run(model, x=x), [x, x[:, ::2, ::2]], *weights)
 
 
@@ -61,6 +63,13 @@ def test_an_fp16_graph_rounds_neither_the_state_nor_the_weights(unrolled):
     model, states = recurrence_graph(x, nearly_one, nearly_one, unrolled)
     assert states.max() > np.finfo(np.float16).max
     np.testing.assert_allclose(run(emulate_half(to_half(model)), x=x)[0], states, rtol=1e-5)
+
+
+def test_tensorrt_builds_a_scan_of_prime_length():
+    pytest.importorskip("tensorrt_rtx")
+    module = Translation(*draw_weights(np.random.default_rng(0), (2, 4, 3, 5), (2, 3, 5))).eval()
+    model = to_half(trace(module, {"x": torch.zeros(2, 11, 7, 5)}, ["fine", "coarse"]))
+    assert build(model.SerializeToString()) > 0
 
 
 def test_an_unknown_form_is_refused():

@@ -79,9 +79,7 @@ def test_tensorrt_builds_the_fp16_graph_from_what_its_oldest_release_parses(capt
     write_out(model, unrolled=False)
     model = to_half(model)
     scans = [node for node in model.graph.node if node.op_type == "Scan"]
-    assert [[attribute.name for attribute in node.attribute] for node in scans] == [
-        ["body", "num_scan_inputs"]
-    ] * 2
+    assert [[attribute.name for attribute in node.attribute] for node in scans] == [["body", "num_scan_inputs"]] * 2
     nodes = [*model.graph.node, *(inner for node in scans for inner in node.attribute[0].g.node)]
     assert {node.op_type for node in nodes} <= PARSED
     assert [(opset.domain, opset.version) for opset in model.opset_import] == [("", 19)]

@@ -34,9 +34,7 @@ def test_the_state_keeps_its_precision_under_autocast():
     assert result.max() == 300
 
 
-@pytest.mark.parametrize(
-    ("sizes", "steps"), [([(100, 100), (50, 50), (25, 25), (13, 13)], 100), ([(2, 90)], 90 + 2)]
-)
+@pytest.mark.parametrize(("sizes", "steps"), [([(100, 100), (50, 50), (25, 25), (13, 13)], 100), ([(2, 90)], 90 + 2)])
 def test_maps_share_their_steps_unless_most_of_the_work_would_be_padding(sizes, steps):
     maps = [torch.zeros(1, *size, 1) for size in sizes]
     with torch.profiler.profile(acc_events=True) as profile:
