@@ -37,6 +37,8 @@ class Network(Record, frozen=True):
     outputs: dict[str, TensorSpec]
     tolerance: _Positive
     """The largest relative error of an output against the stored reference."""
+    sensitive: tuple[str, ...] = ()
+    """The layers that calibration left unquantised to stay within its tolerance."""
 
     @property
     def fixed_batch(self) -> int | None:
