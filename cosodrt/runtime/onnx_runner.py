@@ -32,6 +32,8 @@ def _session(ort: Any, model: Path | bytes, provider: object, threads: int) -> A
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.force_spinning_stop", "1")  # the next stage needs the cores
     options.add_session_config_entry("session.set_denormal_as_zero", "1")
+    # Q/DQ runs as written. Fused, it quantises biases too, and saturates on x86 processors without VNNI.
+    options.add_session_config_entry("session.disable_quant_qdq", "1")
     return ort.InferenceSession(model, options, providers=[provider], enable_fallback=False)
 
 
