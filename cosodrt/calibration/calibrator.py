@@ -1,0 +1,192 @@
+"""From a bundle and unlabelled images to a quantised bundle whose loss has been measured."""
+
+import logging
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import onnx
+from msgspec.structs import replace
+
+from cosodrt import catalog
+from cosodrt.bundle import Bundle, Draft, draft_bundle
+from cosodrt.calibration import sampling
+from cosodrt.calibration.layers import Layer, find_layers
+from cosodrt.calibration.loss import QUIET, Baseline, Loss
+from cosodrt.calibration.probes import Effect, Effects, Peaks, cpu_runner
+from cosodrt.calibration.qdq import LowPrecision, Pairs
+from cosodrt.errors import InputError, NumericalError
+from cosodrt.export.rounding import emulate_half
+from cosodrt.jobs.groups import Group
+from cosodrt.manifest import Manifest, Method, Refinement
+from cosodrt.runtime.cpu import CpuDevice, check_libraries
+from cosodrt.runtime.onnx_runner import CpuRunner, cpu_session
+from cosodrt.runtime.pipeline import Pipeline
+from cosodrt.runtime.protocols import Runner
+from cosodrt.runtime.reference import TOLERANCES, check_reference, reference_errors
+from cosodrt.runtime.stages import Stages
+
+logger = logging.getLogger(__name__)
+
+_STEPS = 16  # layers are kept in this many portions, so the search takes five trials at most
+_RANKING_IMAGES = 4
+_WORST_REFERENCE = 0.25
+"""Past this relative error on the stored reference, a tolerance could not tell a sound engine from a broken one."""
+_MARGIN = 1.5
+"""Another back end rounds other values the other way, and so errs differently, but by about as much."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    precision: LowPrecision
+    tolerance: float
+    """The largest `Loss.s`."""
+    max_images: int
+    ranking: bool | None = None
+    crf: bool | None = None
+    """These two switch refinement while the loss is measured; the bundle keeps its own."""
+
+
+class Trial(NamedTuple):
+    kept: Sequence[Layer]
+    loss: Loss
+    errors: dict[str, float]
+    """Each network's worst relative error on the stored reference."""
+
+
+@dataclass(frozen=True)
+class Report:
+    manifest: Manifest
+    split: sampling.Split
+    loss: Loss
+    layers: dict[str, int]
+    """How many of each network's layers are quantised."""
+    work: float
+    """Their share of the multiply-adds in all the layers that could be."""
+
+
+def fewest_kept(layers: int, passes: Callable[[int], bool]) -> int | None:
+    """A number of layers to keep, short of all, that passed. Bisection takes it that keeping more loses less."""
+    if passes(0):
+        return 0
+    counts = sorted({math.ceil(layers * step / _STEPS) for step in range(_STEPS + 1)})
+    failed, passed = 0, len(counts) - 1
+    while passed - failed > 1:
+        middle = (failed + passed) // 2
+        failed, passed = (failed, middle) if passes(counts[middle]) else (middle, passed)
+    return counts[passed] if counts[passed] < layers else None
+
+
+def _pipeline(method: Method, runners: Mapping[str, Runner], refinement: Refinement) -> Pipeline:
+    return Pipeline(Stages(replace(method, refinement=refinement), runners, CpuDevice()), "onnxruntime", "fp32", 1)
+
+
+def _stream(method: Method, probes: Mapping[str, Runner], batches: Iterable[sampling.Batch]) -> None:
+    pipeline = _pipeline(method, probes, Refinement())  # no network reads what refinement gives
+    for batch in batches:
+        for _ in pipeline.iter_predict(batch, observer=QUIET):
+            pass
+
+
+class _Calibration:
+    """One bundle's graphs, with their ranges set."""
+
+    def __init__(self, bundle: Bundle, split: sampling.Split, precision: LowPrecision, refinement: Refinement) -> None:
+        self.bundle, self.precision, self.refinement = bundle, precision, refinement
+        manifest, networks = bundle.manifest, bundle.manifest.networks
+        models = {name: onnx.load_from_string(bundle.path(networks[name].file).read_bytes()) for name in networks}
+        layers = {name: find_layers(model, manifest.precision == "fp16") for name, model in models.items()}
+
+        logger.info("Measuring ranges on %d images.", sampling.count(split.ranges))
+        peaks = {name: Peaks(models[name], layers[name], networks[name]) for name in networks}
+        _stream(manifest, peaks, split.ranges)
+        self.pairs = {name: Pairs(models[name], layers[name], peaks.pop(name).result(), precision) for name in networks}
+        self.effects = self._effects([split.ranges[0][:_RANKING_IMAGES]])
+
+        logger.info("Measuring the loss on %d images.", sampling.count(split.checks))
+        originals = {name: cpu_runner(models[name], networks[name]) for name in networks}
+        self.baseline = Baseline(_pipeline(manifest, originals, refinement), split.checks)
+
+    def _effects(self, batches: Sequence[sampling.Batch]) -> dict[Layer, Effect]:
+        probes = {name: Effects(pairs, self.bundle.network(name)) for name, pairs in self.pairs.items()}
+        _stream(self.bundle.manifest, probes, batches)
+        return {layer: effect for probe in probes.values() for layer, effect in probe.result().items()}
+
+    def _graph(self, name: str, kept: Sequence[Layer]) -> onnx.ModelProto:
+        return self.pairs[name].splice([layer for layer in self.pairs[name].layers if layer not in kept])
+
+    def _try(self, kept: Sequence[Layer]) -> Trial:
+        runners = {name: cpu_runner(self._graph(name, kept), self.bundle.network(name)) for name in self.pairs}
+        errors = {name: max(reference_errors(self.bundle, runners[name], CpuDevice()).values()) for name in runners}
+        loss = self.baseline.loss(_pipeline(self.bundle.manifest, runners, self.refinement))
+        logger.info(
+            "With %d of %d layers in %s, S changes by %.4f and the reference outputs by up to %.1f%%.",
+            *(len(self.effects) - len(kept), len(self.effects), self.precision, loss.s, 100 * max(errors.values())),
+        )
+        return Trial(kept, loss, errors)
+
+    def search(self, tolerance: float) -> Trial:
+        ranked, trials = sorted(self.effects, key=lambda layer: -self.effects[layer].error), {}
+
+        def passes(count: int) -> bool:
+            trial = trials[count] = self._try(ranked[:count])
+            return trial.loss.s <= tolerance and max(trial.errors.values()) <= _WORST_REFERENCE
+
+        if (count := fewest_kept(len(ranked), passes)) is None:
+            last = trials[max(trials)]
+            raise NumericalError(
+                f"Even with only {len(ranked) - len(last.kept)} of {len(ranked)} layers in {self.precision}, S changes "
+                f"by {last.loss.s:.2g} ({tolerance:g} is allowed) and the reference outputs by "
+                f"{max(last.errors.values()):.0%} ({_WORST_REFERENCE:.0%} is allowed). Give more varied images, raise "
+                f"--tolerance, or stay with {self.bundle.manifest.precision}."
+            )
+        return trials[count]
+
+    def write(self, draft: Draft, trial: Trial) -> Manifest:
+        """The graphs are then held to their new tolerances with FP16's rounding and overflow."""
+        source, networks = self.bundle.manifest, {}
+        for name, network in source.networks.items():
+            networks[name] = replace(
+                network,
+                file=draft.add(network.file.name, self._graph(name, trial.kept).SerializeToString()),
+                tolerance=round(TOLERANCES["fp16"] + _MARGIN * trial.errors[name], 3),
+                sensitive=tuple(layer.name for layer in self.pairs[name].layers if layer in trial.kept),
+            )
+        for file in set(source.files()) - {network.file for network in source.networks.values()}:
+            draft.add(file.name, self.bundle.path(file).read_bytes())
+        written = draft.finish(replace(source, precision=self.precision, networks=networks))
+        for name, network in networks.items():
+            rounding = cpu_session(emulate_half(onnx.load(written.path(network.file))).SerializeToString())
+            check_reference(written, name, CpuRunner(rounding, network), CpuDevice(), "graph")
+        return written.manifest
+
+
+def _check_request(bundle: Bundle, folder: Path, settings: Settings) -> None:
+    if (precision := bundle.manifest.precision) not in ("fp16", "fp32"):
+        raise InputError(f"{bundle.folder} is {precision} already. Give the FP16 bundle that it was calibrated from.")
+    target = folder.resolve()
+    if any(path.exists() and path.samefile(bundle.folder) for path in (target, *target.parents)):
+        raise InputError(f"The output {folder} is the bundle to calibrate, or lies inside it. Choose another folder.")
+    if not 0 < settings.tolerance < 1:
+        raise InputError(f"The tolerance is {settings.tolerance}; expected a change in S above 0 and below 1.")
+
+
+def calibrate(bundle: Bundle, groups: Sequence[Group], folder: Path, settings: Settings) -> Report:
+    """Write the quantised bundle at `folder`, replacing one that is there. On any failure, nothing changes."""
+    _check_request(bundle, folder, settings)
+    refinement = catalog.refine(bundle.manifest.refinement, bundle.manifest.grouping, settings.ranking, settings.crf)
+    check_libraries(refinement)
+    split = sampling.split(groups, settings.max_images)
+    if not split.held_out:
+        logger.warning(
+            "There are too few images to hold some out, so the loss will look smaller than it is. Give more."
+        )
+    with draft_bundle(folder) as draft:
+        calibration = _Calibration(bundle, split, settings.precision, refinement)
+        trial = calibration.search(settings.tolerance)
+        manifest = calibration.write(draft, trial)
+    work = {layer: effect.work for layer, effect in calibration.effects.items()}
+    layers = {name: len(set(pairs.layers) - set(trial.kept)) for name, pairs in calibration.pairs.items()}
+    return Report(manifest, split, trial.loss, layers, 1 - sum(map(work.__getitem__, trial.kept)) / sum(work.values()))
