@@ -1,0 +1,91 @@
+"""Groups without class labels: a group is a handful of training objects that look alike to the backbone."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.random import Generator
+from torch import Tensor
+
+_KEPT_TOKENS = 16
+_LARGEST_GROUP = 16
+_WIDEST_REACH = 0.02  # the share of all objects from which a loose group is drawn
+_POWER_STEPS = 6
+_KIND_SIZE, _KIND_ROUNDS = 40, 8
+
+
+def embed(descriptors: Tensor, cover: Tensor) -> Tensor:
+    """N×T×C unit descriptors and each of M objects' N×M×T share of the tokens to N×M×C unit embeddings."""
+    return F.normalize(cover**2 @ descriptors, dim=2)
+
+
+def sample_tokens(descriptors: Tensor, cover: Tensor) -> Tensor:
+    """A few of each image's N×T×C descriptors, spread evenly over its object's N×T cover."""
+    running = (cover + 1e-6).cumsum(1)
+    marks = (torch.arange(_KEPT_TOKENS, device=cover.device) + 0.5) / _KEPT_TOKENS * running[:, -1:]
+    return descriptors.take_along_dim(torch.searchsorted(running, marks).unsqueeze(2), 1)
+
+
+def group_axes(rows: Tensor, weights: Tensor, rounds: int) -> Tensor:
+    """The axes of `runtime.pca.fit` for many groups at once, by power iteration.
+
+    `rows` is groups×images×tokens×C, and `weights` is groups×images: 1 for a member, 0 for padding.
+    """
+    flat, votes = rows.flatten(1, 2), weights.unsqueeze(2).expand(rows.shape[:3])
+    axis = votes.flatten(1).unsqueeze(1) @ flat
+    for _ in range(rounds):
+        shares = (votes / votes.sum(2, keepdim=True).clamp(min=1e-3)).flatten(1).unsqueeze(1)
+        for _ in range(_POWER_STEPS):
+            axis = F.normalize((shares * (axis @ flat.mT)) @ flat, dim=2)
+        votes = weights.unsqueeze(2) * (axis @ flat.mT).view(votes.shape).clamp(min=0) ** 2
+    return axis.squeeze(1)
+
+
+def log_uniform(random: Generator, low: float | np.ndarray, high: float | np.ndarray, count: int) -> np.ndarray:
+    """Whole numbers from `low` to `high`, as likely in each octave."""
+    return np.exp(random.uniform(np.log(low), np.log(high + 1), count)).astype(int).clip(low, high)
+
+
+class Objects:
+    """An embedding and a few tokens of each training image's object."""
+
+    def __init__(self, batches: Iterable[tuple[Tensor, Tensor]], rounds: int) -> None:
+        """From N×T×C unit descriptors and their N×T cover. `rounds` is that of the runtime's PCA."""
+        parts = [
+            (embed(descriptors, cover.unsqueeze(1)).squeeze(1), sample_tokens(descriptors, cover).half())
+            for descriptors, cover in batches
+        ]
+        self.embeddings, self.tokens = map(torch.cat, zip(*parts, strict=True))
+        self.rounds = rounds
+        self.kinds = self._cluster()
+        """The centres of clusters of embeddings, such as people or dogs."""
+
+    def _cluster(self) -> Tensor:
+        centres = self.embeddings[::_KIND_SIZE]
+        for _ in range(_KIND_ROUNDS):
+            nearest = F.one_hot((self.embeddings @ centres.T).argmax(1), len(centres))
+            centres = F.normalize(nearest.T.float() @ self.embeddings, dim=1)
+        return centres
+
+    def _nearest(self, embeddings: Tensor, ranks: np.ndarray) -> Tensor:
+        """The objects at N×K ranks of likeness to N×C embeddings."""
+        order = (embeddings @ self.embeddings.T).topk(int(ranks.max()) + 1).indices
+        return order.gather(1, torch.from_numpy(ranks).to(order.device))
+
+    def draw_axes(self, near: Tensor, tokens: Tensor, strangers: np.ndarray, random: Generator) -> Tensor:
+        """The axis of a random group for each of N objects, given as embeddings and sampled tokens.
+
+        A group forms around one of the object's neighbours; for a stranger, around a more distant object.
+        As at run time, the object is in its group either way.
+        """
+        count, total = len(near), len(self.embeddings)
+        reach = log_uniform(random, min(4, total), min(total, max(4, math.ceil(_WIDEST_REACH * total))), count)
+        far = log_uniform(random, reach, np.maximum(reach, total // 4), count)
+        ranks = np.where(strangers, far - 1, random.integers(reach))
+        centres = self.embeddings[self._nearest(near, ranks[:, None]).squeeze(1)]
+        members = self._nearest(centres, random.integers(reach[:, None], size=(count, _LARGEST_GROUP - 1)))
+        sizes = np.where(strangers, _LARGEST_GROUP, log_uniform(random, 2, 4 * _LARGEST_GROUP, count))
+        present = torch.from_numpy(np.arange(_LARGEST_GROUP) < sizes[:, None]).to(near)
+        return group_axes(torch.cat([tokens.unsqueeze(1), self.tokens[members]], 1), present, self.rounds)

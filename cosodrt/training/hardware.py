@@ -1,0 +1,90 @@
+"""Where training runs, in which precision, and how batches get there."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from cosodrt.errors import DeviceError, InputError
+from cosodrt.runtime.cpu import cores
+from cosodrt.training.views import Key, NativeViews, Views
+
+_MOST_LOADERS = 12
+_PRECISIONS = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
+
+
+class Batch(NamedTuple):
+    keys: Sequence[Key]
+    image: Tensor
+    """N×H×W×3 RGB uint8."""
+    masks: Tensor
+    """N×M×H×W, from 0 to 1."""
+
+
+def _device(name: str) -> torch.device:
+    if not re.fullmatch(r"auto|cpu|cuda(:\d{1,2})?", name):
+        raise InputError(f"The device is '{name}'; expected auto, cpu, cuda or cuda:N.")
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    index, count = int(name.partition(":")[2] or 0), torch.cuda.device_count()
+    if index >= count:
+        raise DeviceError(
+            f"Got --device {name}, but PyTorch {torch.__version__} can use {count} GPUs. "
+            "Install its CUDA build and check the driver, or use --device cpu."
+        )
+    return torch.device("cuda", index)
+
+
+def _fastest_precision(device: torch.device) -> str:
+    if device.type == "cuda":
+        return "bf16" if torch.cuda.get_device_capability(device)[0] >= 8 else "fp16"
+    return "bf16" if torch.cpu.get_capabilities().get("avx512_bf16") else "fp32"
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    precision: str
+
+    @classmethod
+    def choose(cls, device: str, precision: str) -> "Hardware":
+        if precision not in ("auto", *_PRECISIONS):
+            raise InputError(f"The precision is '{precision}'; expected auto, {', '.join(_PRECISIONS)}.")
+        chosen = _device(device)
+        return cls(chosen, _fastest_precision(chosen) if precision == "auto" else precision)
+
+    def __str__(self) -> str:
+        return f"device {self.device}, precision {self.precision}"
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.device.type == "cuda"
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return _PRECISIONS[self.precision]
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        return torch.autocast(self.device.type, self.dtype, enabled=self.precision != "fp32")
+
+    def batches(self, views: Views | NativeViews, plan: Sequence[Sequence[Key]]) -> Iterator[Batch]:
+        """One batch for each list of keys. For a GPU, other processes make them ahead, in pinned memory."""
+        loader: DataLoader[Tensor] = DataLoader(
+            views,  # type: ignore[arg-type]
+            batch_sampler=plan,  # type: ignore[arg-type]
+            num_workers=min(cores() - 1, _MOST_LOADERS, len(plan) - 1) if self.on_gpu and plan else 0,
+            pin_memory=self.on_gpu,
+        )
+        for keys, pictures in zip(plan, loader, strict=True):
+            pictures = pictures.to(self.device, non_blocking=True)
+            yield Batch(keys, pictures[..., :3].contiguous(), pictures[..., 3:].movedim(3, 1).contiguous() / 255)
+
+
+def in_order(count: int, batch: int, view: int = 0) -> list[list[Key]]:
+    """A plan that takes one view of every picture."""
+    return [[(view, index) for index in range(start, min(start + batch, count))] for start in range(0, count, batch)]

@@ -1,0 +1,82 @@
+"""Small heads on frozen backbones."""
+
+import math
+from abc import abstractmethod
+from pathlib import Path
+
+import torch
+from numpy.random import Generator
+from torch import Tensor, nn
+
+from cosodrt import catalog
+from cosodrt.files import sha256
+from cosodrt.models import weights
+from cosodrt.models.checkpoints import load_strictly
+from cosodrt.models.slim import SlimHead
+from cosodrt.training import imagenet, losses
+from cosodrt.training.features import Features
+from cosodrt.training.hardware import Batch
+from cosodrt.training.task import Job, Split, Task
+from cosodrt.training.views import Views
+
+_WARM_UP = 100
+_CPU_VIEWS = 2
+_FINE_TUNING = 0.25  # of the default rate
+
+
+class HeadTask(Task):
+    head: type[nn.Module]
+    kind: type[Views] = Views
+    gradient_limit = 1.0
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        settings, model = job.settings, catalog.find(job.settings.model)
+        assert model.backbone is not None
+        if settings.weights:
+            state = weights.read_state(settings.weights, model.weights)
+            self.network = job.place(load_strictly(self.head, state, settings.weights, f"a {model.name} head"))
+            self.rate = settings.rate or _FINE_TUNING * self.rate
+        else:
+            self.network = job.place(self.head())
+        file = imagenet.locate(model.backbone, settings.backbone)
+        self._backbone, self._backbone_hash = job.place(self.read_backbone(file)), sha256(file)
+
+        views = (0 if job.hardware.on_gpu else _CPU_VIEWS) if settings.views is None else settings.views
+        self.kept_views = min(views, settings.epochs or settings.defaults.epochs)
+        self.views = self.kind(job.shelf(job.training), settings.seed)
+        if job.validation.pairs:
+            self.held_out_features = self.features_of(job.validation, None)
+            self.held_out = self.held_out_features.views
+        self.features = self.features_of(job.training, settings.seed, self.kept_views)
+
+    @abstractmethod
+    def read_backbone(self, file: Path) -> nn.Module: ...
+
+    def features_of(self, split: Split, seed: int | None, views: int = 1) -> Features:
+        features = Features(self._backbone, self.kind(self.job.shelf(split), seed), self.hardware)
+        features.keep(min(views, self.kept_views), self._backbone_hash, self.job.progress)
+        return features
+
+    def optimiser(self) -> torch.optim.Optimizer:
+        return torch.optim.AdamW(self.network.parameters(), self.rate, weight_decay=0.02, fused=True)
+
+    def rate_factor(self, step: int, steps: int) -> float:
+        warm_up = min(_WARM_UP, math.ceil(steps / 10))
+        return min(1, (step + 1) / warm_up) * (1 + math.cos(math.pi * step / steps)) / 2
+
+
+class SlimTask(HeadTask):
+    head = SlimHead
+
+    def read_backbone(self, file: Path) -> nn.Module:
+        return weights.read_vgg16(file)
+
+    def _logits(self, batch: Batch, features: Features) -> Tensor:
+        return self.network(features.normalise(batch.image), features(batch))
+
+    def loss(self, batch: Batch, random: Generator) -> Tensor:
+        return losses.region_loss(self._logits(batch, self.features), batch.masks[:, 0])
+
+    def saliency(self, batch: Batch) -> Tensor:
+        return self._logits(batch, self.held_out_features)

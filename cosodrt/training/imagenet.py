@@ -1,0 +1,61 @@
+"""torchvision's ImageNet weights, adapted to the Caffe-style backbones of EGNet and SAC-Net."""
+
+import logging
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from cosodrt import catalog
+from cosodrt.hub import HubFile
+from cosodrt.models.checkpoints import State, load_strictly
+from cosodrt.models.layers import caffe_input, imagenet_input
+from cosodrt.models.resnet import ResNet
+from cosodrt.models.vgg import VGG16
+from cosodrt.models.weights import read_state, read_vgg16
+
+logger = logging.getLogger(__name__)
+PUBLISHED = {
+    "vgg16": catalog.VGG16,
+    "resnet50": HubFile(
+        "timm/resnet50.tv_in1k",
+        "78f3ecfdb38e06d9b8397f662e7ab8fee96026fa",
+        "5d061a3c593d795bfe682d9b152bafbcf550579873492def3515b46db1189888",
+    ),
+    "resnet101": HubFile("timm/resnet101.tv_in1k", "main", sha256=""),
+}
+
+
+def locate(published: HubFile, local: Path | None) -> Path:
+    logger.info("The backbone's weights come from %s.", local or published.repository)
+    return published.local(local) if local else published.download()
+
+
+def _for_caffe_input(weight: Tensor) -> tuple[Tensor, Tensor]:
+    """A first convolution's weight for BGR minus a mean, and the bias that makes its output the same."""
+    rgb, bgr = imagenet_input(), caffe_input()
+    weight = (weight * rgb.scale).flip(1)
+    return weight, (weight * (bgr.mean - rgb.mean.flip(0))).sum((1, 2, 3))
+
+
+def start_vgg16(backbone: VGG16, file: Path) -> None:
+    state = read_vgg16(file).state_dict()
+    state["0.weight"], shift = _for_caffe_input(state["0.weight"])
+    state["0.bias"] += shift
+    backbone.load_state_dict(state)
+
+
+def start_resnet(backbone: ResNet, file: Path, depth: int) -> None:
+    published = read_state(file, f"ResNet-{depth}'s model.safetensors")
+    published = {name: value for name, value in published.items() if not name.startswith("fc.")}
+    state: State = load_strictly(
+        lambda: ResNet(depth, pool_padding=1, dilated=False), published, file, f"ResNet-{depth}"
+    ).state_dict()
+    # The input's scale goes into the norm. In the weights it would make them tiny beside Adam's steps.
+    gain = 1 / imagenet_input().scale.mean()
+    state["conv1.weight"], shift = _for_caffe_input(gain * state["conv1.weight"])
+    state["bn1.running_mean"] = gain * state["bn1.running_mean"] - shift
+    state["bn1.running_var"] = gain**2 * (state["bn1.running_var"] + backbone.bn1.eps) - backbone.bn1.eps
+    if backbone.conv1.bias is not None:
+        state["conv1.bias"] = torch.zeros_like(shift)
+    backbone.load_state_dict(state)

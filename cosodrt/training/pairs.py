@@ -1,0 +1,79 @@
+"""Images with their masks: finding, checking and splitting them."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from cosodrt import images, masks
+from cosodrt.errors import InputError
+from cosodrt.images import Size
+from cosodrt.runtime.cpu import cores, shrink_frame
+
+Progress = Callable[[str, float], AbstractContextManager[Callable[[float], None]]]
+"""Given a description and a total, yields the function that counts work done."""
+
+Result = TypeVar("Result")
+_READ_AHEAD = 64
+
+
+class Pair(NamedTuple):
+    image: Path
+    mask: Path
+
+    def read(self, size: Size | None = None, longest: int = 512) -> np.ndarray:
+        """H×W×4 uint8: RGB and the mask. Without `size`, at its own shape but no side over `longest`."""
+        photo, mask = images.read_photo(self.image, size or (longest, longest)), masks.read_mask(self.mask)
+        height, width = photo.size
+        if mask.shape != photo.size:
+            raise InputError(
+                f"{self.mask} is {mask.shape[1]}×{mask.shape[0]}, but {self.image} is {width}×{height}; "
+                "expected the same size. Resize the mask, or remove both."
+            )
+        scale = min(1, longest / max(height, width))
+        size = size or (max(1, round(scale * height)), max(1, round(scale * width)))
+        return np.dstack([shrink_frame(photo.pixels, size), shrink_frame(mask, size)])
+
+
+def find_pairs(image_folder: Path, mask_folder: Path) -> list[Pair]:
+    """The images of a folder and of its subfolders, each with the mask of its name in the other tree."""
+    if not image_folder.is_dir():
+        raise InputError(f"{image_folder} is not a folder; expected one with images. Check the path.")
+    if mask_folder.exists() and image_folder.samefile(mask_folder):
+        raise InputError(f"{mask_folder} is given for both images and masks. Keep them in two folders.")
+    pairs: list[Pair] = []
+    for folder in (image_folder, *images.list_folders(image_folder)):
+        if folder.resolve() != mask_folder.resolve() and (files := images.list_images(folder)):
+            pairs += map(Pair, files, masks.pair_by_stem(files, mask_folder / folder.relative_to(image_folder)))
+    if not pairs:
+        raise InputError(f"{image_folder} has no images; expected JPEG, PNG or the like. Check the path.")
+    return pairs
+
+
+def hold_out(pairs: Sequence[Pair], share: float) -> tuple[list[Pair], list[Pair]]:
+    """Training and validation pairs. Names alone decide, so runs with other seeds can be compared."""
+    count = min(max(round(share * len(pairs)), share > 0), len(pairs) - 1)
+    by_chance = sorted(pairs, key=lambda pair: hashlib.sha256(ascii(pair.image.stem).encode()).digest())
+    return sorted(by_chance[count:]), sorted(by_chance[:count])
+
+
+def fingerprint(pairs: Sequence[Pair]) -> str:
+    """Changes with the files' order and contents, but not with their place or dates."""
+    digest = hashlib.sha256()
+    for pair in pairs:
+        for file in pair:
+            digest.update(hashlib.sha256(file.read_bytes()).digest())
+    return digest.hexdigest()
+
+
+def read_each(pairs: Sequence[Pair], read: Callable[[Pair], Result], progress: Progress) -> Iterator[Result]:
+    """`read` of every pair, in order, on all cores."""
+    with ThreadPoolExecutor(cores()) as pool, progress("Reading images", len(pairs)) as advance:
+        for start in range(0, len(pairs), _READ_AHEAD):
+            for result in pool.map(read, pairs[start : start + _READ_AHEAD]):
+                yield result
+                advance(1)

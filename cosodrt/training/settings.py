@@ -1,0 +1,84 @@
+"""What a run is asked to do, and each model's defaults. Reading this needs no PyTorch."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from cosodrt.errors import InputError, WeightsError
+from cosodrt.images import Size
+
+
+class Defaults(NamedTuple):
+    size: Size | None
+    """None keeps each image's own."""
+    epochs: int
+    batch: int
+    accumulate: int
+    rate: float
+    architectures: tuple[str, ...] = ()
+    """The first is the default. A model without any has a frozen backbone."""
+
+
+DEFAULTS = {
+    "coeg-dino": Defaults((256, 256), 18, 64, 1, 2e-3),
+    "coegnet-slim": Defaults((256, 256), 12, 64, 1, 2e-3),
+    "egnet": Defaults(None, 30, 1, 10, 5e-5, ("resnet50", "vgg16")),
+    "sacnet": Defaults((400, 400), 48, 1, 10, 1e-5, ("resnet50", "resnet101")),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The options of `cosodrt train`. None leaves one to the model."""
+
+    model: str
+    weights: Path | None = None
+    backbone: Path | None = None
+    architecture: str | None = None
+    size: Size | None = None
+    epochs: int | None = None
+    batch: int | None = None
+    accumulate: int | None = None
+    rate: float | None = None
+    views: int | None = None
+    validation: float = 0.05
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.model not in DEFAULTS:
+            hint = " For coegnet, train its prior: egnet or sacnet." if self.model == "coegnet" else ""
+            raise InputError(f"Cannot train '{self.model}'. Choose from {', '.join(DEFAULTS)}.{hint}")
+        for name, least in (("epochs", 1), ("batch", 1), ("accumulate", 1), ("views", 0), ("seed", 0)):
+            if (value := getattr(self, name)) is not None and not least <= value < 2**32:
+                raise InputError(f"--{name} is {value}; expected a whole number from {least} to 2³² − 1.")
+        if self.rate is not None and not 0 < self.rate < math.inf:
+            raise InputError(f"--rate is {self.rate}; expected a positive number, such as 1e-4.")
+        if not 0 <= self.validation < 1:
+            raise InputError(f"--validation is {self.validation}; expected a share from 0 to under 1.")
+        if self.weights and not self.weights.is_file():
+            raise WeightsError(f"The weights {self.weights} are not a file. Check the path.")
+        self._check_combination()
+
+    def _check_combination(self) -> None:
+        choices = self.defaults.architectures
+        if self.architecture and self.architecture not in choices:
+            remedy = f"Choose {' or '.join(choices)}" if choices else "Leave --arch out"
+            raise InputError(f"{self.model} has no architecture '{self.architecture}'. {remedy}.")
+        if choices and self.weights and (self.architecture or self.backbone):
+            raise InputError(f"{self.weights} brings its own backbone. Leave --arch and --backbone out.")
+        if choices and self.views:
+            raise InputError(f"{self.model} trains its backbone, so no features can be kept. Leave --views out.")
+        if self.picture_size is None and (self.batch or 1) > 1:
+            raise InputError(
+                f"--batch is {self.batch}, but {self.model} takes each image at its own size, so one at a time. "
+                "Give --size too, or use --accumulate."
+            )
+
+    @property
+    def defaults(self) -> Defaults:
+        return DEFAULTS[self.model]
+
+    @property
+    def picture_size(self) -> Size | None:
+        return self.size or self.defaults.size

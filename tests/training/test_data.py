@@ -1,0 +1,105 @@
+"""Pairs, views, kept features and the order of an epoch."""
+
+import pickle
+from contextlib import nullcontext
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from cosodrt import catalog
+from cosodrt.errors import InputError
+from cosodrt.models.weights import read_dino
+from cosodrt.training import pairs, views
+from cosodrt.training.features import Features
+from cosodrt.training.hardware import Hardware
+from cosodrt.training.loop import plan_epoch
+from cosodrt.training.shelf import Shelf
+
+
+@pytest.fixture
+def shelf(data, tmp_path):
+    return Shelf(tmp_path, "pictures").fill(8, (pair.read((42, 56)) for pair in pairs.find_pairs(*data)))
+
+
+@pytest.mark.parametrize("form", ["0/1", "1", "RGB", "P"])
+def test_masks_mean_the_same_however_they_were_saved(data, form):
+    pair = pairs.find_pairs(*data)[1]
+    expected, mask = pair.read((40, 40)), Image.open(pair.mask).copy()
+    if form in ("0/1", "P"):
+        mask = mask.point(lambda value: value // 255)
+    if form == "P":
+        mask.putpalette([0, 0, 0, 128, 0, 0])
+    (mask if form == "0/1" else mask.convert(form)).save(pair.mask)
+    assert expected[..., 3].max() == 255
+    np.testing.assert_array_equal(pair.read((40, 40)), expected)
+
+
+def test_subfolders_are_paired_with_their_namesakes(data):
+    for folder, name in zip(data, ("0.jpg", "0.png"), strict=True):
+        (folder / "cups").mkdir()
+        (folder / name).rename(folder / "cups" / name)
+    found = pairs.find_pairs(*data)
+    assert len(found) == 8
+    assert found[-1] == (data[0] / "cups/0.jpg", data[1] / "cups/0.png")
+
+
+def test_own_sizes_are_kept_up_to_a_limit(data):
+    found = pairs.find_pairs(*data)
+    assert found[0].read(longest=36).shape == (32, 36, 4)
+    batch = next(Hardware.choose("cpu", "fp32").batches(views.NativeViews(found, 0), [[(0, 3)]]))
+    assert (batch.image.shape, batch.masks.shape, batch.masks.max()) == ((1, 64, 72, 3), (1, 1, 64, 72), 1)
+
+
+@pytest.mark.parametrize(("count", "share", "held"), [(8, 0.25, 2), (8, 0.01, 1), (8, 0, 0), (1, 0.9, 0)])
+def test_held_out_pairs_are_never_trained_on(data, count, share, held):
+    found = pairs.find_pairs(*data)[:count]
+    training, validation = pairs.hold_out(found, share)
+    assert len(validation) == held
+    assert sorted(training + validation) == found
+
+
+@given(st.integers(1, 200), st.integers(1, 64), st.integers(1, 10))
+def test_an_epoch_takes_each_picture_once(count, batch, accumulate):
+    batches = [keys for update in plan_epoch(count, batch, accumulate, 0, [1]) for keys in update]
+    assert sorted(index for keys in batches for _, index in keys) == list(range(count))
+    assert max(map(len, batches)) <= min(batch, min(map(len, batches)) + 1)
+
+
+@given(st.integers(0, 2**32), st.sampled_from([views.beside, views.pasted]))
+def test_masks_follow_their_objects_into_a_composed_view(seed, compose):
+    own, other = np.zeros((2, 48, 64, 4), np.uint8)
+    own[10:30, 8:30], other[14:40, 20:50] = (255, 0, 0, 255), (0, 255, 0, 255)
+    view = compose(own, other, np.random.default_rng(seed)).astype(int)
+    assert view.shape == (48, 64, 5)
+    assert view[..., 3:].any()
+    np.testing.assert_array_equal(view[..., 0], view[..., 3])
+    assert (view[..., 1] <= view[..., 4]).all()  # a pasted edge fades with its mask
+    np.testing.assert_array_equal(view[..., 1] == 255, view[..., 4] == 255)
+
+
+def test_a_loader_process_gets_the_same_views_without_a_copy_of_the_pictures(shelf):
+    composed = views.ComposedViews(shelf, 0)
+    first, sent = composed[0, 1], pickle.dumps(composed)
+    assert len(sent) < first.nbytes / 10
+    np.testing.assert_array_equal(pickle.loads(sent)[0, 1], first)
+    assert not np.array_equal(composed[1, 1], first)
+
+
+def test_kept_features_are_close_to_fresh_ones(shelf):
+    hardware, composed = Hardware.choose("cpu", "fp32"), views.ComposedViews(shelf, 0)
+    features = Features(read_dino(catalog.DINOV2_S.download(), (42, 56)), composed, hardware)
+    batch = next(hardware.batches(composed, [[(1, 5), (0, 2)]]))
+    fresh = features(batch)
+    features.keep(2, "dino", lambda *_: nullcontext(lambda _: None))
+    for kept, exact in zip(features(batch), fresh, strict=True):
+        assert 0 < torch.dist(kept, exact) / exact.norm() < 0.01
+
+
+def test_a_shelf_that_cannot_fit_is_not_begun(tmp_path):
+    with pytest.raises(InputError, match="GB are free"):
+        Shelf(tmp_path, "features").fill(10**15, iter([np.zeros(9)]))
+    assert not list(tmp_path.iterdir())

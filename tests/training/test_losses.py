@@ -1,0 +1,50 @@
+"""The losses against their definitions, and the groups' axes against the runtime's."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+from cosodrt import catalog
+from cosodrt.runtime import pca
+from cosodrt.training import groups, losses
+
+
+@given(arrays(np.uint8, (6, 7), elements=st.sampled_from([0, 128, 129, 255])))
+def test_edges_are_where_the_binary_masks_gradient_is_not_zero(mask):
+    expected = np.any(np.gradient((mask > 128).astype(float)), axis=0)
+    np.testing.assert_array_equal(losses.edges(torch.from_numpy(mask)[None] / 255)[0], expected)
+
+
+def test_the_edge_loss_balances_its_two_kinds_of_pixel():
+    mask = torch.zeros(1, 4, 10)
+    mask[..., 5:] = 1
+    edge, rest = 8, 32
+    expected = math.log(2) * (edge * rest + 1.1 * rest * edge) / (edge + rest)
+    assert losses.edge_entropy(torch.zeros_like(mask), mask).item() == pytest.approx(expected)
+
+
+def test_the_region_loss_wants_the_target_and_ignores_what_is_unknown():
+    target = torch.zeros(2, 16, 16)
+    target[0, 4:9, 4:9] = 1
+    logit, known = 60 * target - 30, torch.ones_like(target)
+    assert losses.region_loss(logit, target).max() < 1e-4
+    logit[:, 12:], known[:, 12:] = 3, 0
+    assert losses.region_loss(logit, target).min() > 1
+    assert losses.region_loss(logit, target, known).max() < 1e-4
+
+
+@given(st.integers(0, 2**32), st.integers(2, 8))
+def test_a_training_groups_axis_is_the_runtimes(seed, size):
+    generator = torch.Generator().manual_seed(seed)
+    kinds = torch.randn(2, 64, generator=generator)
+    rows = F.normalize(kinds[[0] * 11 + [1] * 5] + torch.randn(8, 16, 64, generator=generator), dim=2)
+    grouping, members = catalog.find("coeg-dino").grouping, rows[:size].numpy().reshape(size, 4, 4, 64)
+    expected = pca.fit(np, lambda: [(members, np.ones((size, 4, 4), np.float32))], grouping).direction
+    found = groups.group_axes(rows[None], (torch.arange(8) < size).float()[None], grouping.rounds)[0]
+    assert found.numpy() @ expected > 0.999

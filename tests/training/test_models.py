@@ -1,0 +1,96 @@
+"""Every model learns, and what it learnt reaches the runtime."""
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from safetensors.torch import load_file
+
+import cosodrt
+from cosodrt import catalog, images
+from cosodrt.errors import WeightsError
+from cosodrt.export.exporter import export
+from cosodrt.models.layers import caffe_input, imagenet_input
+from cosodrt.models.resnet import ResNet
+from cosodrt.models.vgg import VGG16
+from cosodrt.models.weights import read_vgg16
+from cosodrt.recipe import Recipe
+from cosodrt.training import imagenet
+from cosodrt.training.session import train
+from cosodrt.training.settings import Settings
+
+OPTIONS = {
+    "coeg-dino": {"size": (56, 56), "epochs": 8, "batch": 4},
+    "coegnet-slim": {"size": (48, 48), "epochs": 6, "batch": 4},
+    "egnet": {"size": (32, 32), "epochs": 2, "batch": 2, "accumulate": 1, "rate": 2e-4},
+    "sacnet": {"size": (32, 32), "epochs": 2, "batch": 2, "accumulate": 1},
+}
+
+
+@pytest.mark.parametrize("model", OPTIONS)
+def test_the_loss_falls_and_the_weights_survive_export(model, data, tmp_path):
+    weights, settings = tmp_path / "weights.safetensors", Settings(model=model, **OPTIONS[model])
+    history = train(settings, *data, weights, device="cpu")
+    assert history[-1]["loss"] < 0.9 * history[0]["loss"]
+    assert 0 < history[-1]["s"] <= 1
+
+    bundle = export(Recipe.choose(model, weights, size=settings.size), tmp_path / "bundle", "fp32")
+    frames = images.list_images(data[0])[1:4:2]
+    exported = cosodrt.load(bundle.folder, device="cpu", crf=False).predict(frames)
+    reference = cosodrt.load(model, weights=weights, size=settings.size, backend="torch", device="cpu", crf=False)
+    expected = np.array(reference.predict(frames), int)
+    assert np.ptp(expected) > 20
+    assert np.abs(np.array(exported) - expected).max() <= 1
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+@pytest.mark.parametrize("model", OPTIONS)
+def test_the_loss_falls_on_a_gpu(model, precision, data, tmp_path):
+    if not torch.cuda.is_available():
+        pytest.skip("needs PyTorch's CUDA build")
+    settings = Settings(model=model, **OPTIONS[model] | {"epochs": 12})
+    history = train(settings, *data, tmp_path / "weights", device="cuda", precision=precision)
+    assert history[-1]["loss"] < 0.9 * history[0]["loss"]
+
+
+def test_fine_tuning_starts_from_the_given_weights(data, tmp_path):
+    start = catalog.find("coeg-dino").head
+    settings = Settings(model="coeg-dino", weights=start, size=(56, 56), epochs=1, views=0, validation=0)
+    assert list(train(settings, *data, tmp_path / "tuned")[0]) == ["loss"]
+    before, after = load_file(start), load_file(tmp_path / "tuned")
+    assert torch.equal(after["centre"], before["centre"].float())
+    assert 0 < (after["lift.weight"] - before["lift.weight"]).abs().max() < 1e-3
+
+
+def test_a_wrong_backbone_is_refused(data, tmp_path):
+    with pytest.raises(WeightsError, match="ResNet-50"):
+        train(Settings(model="sacnet", backbone=catalog.DINOV2_S.download()), *data, tmp_path / "weights")
+    assert not list(tmp_path.glob("weights*"))
+
+
+@pytest.fixture
+def image():
+    return torch.randint(256, (1, 32, 32, 3), generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
+
+
+@torch.no_grad()
+def test_vgg16_gives_torchvisions_features_from_caffes_input(image):
+    ours, file = VGG16(), catalog.VGG16.download()
+    imagenet.start_vgg16(ours, file)
+    found, expected = ours(caffe_input()(image))[0], read_vgg16(file)(imagenet_input()(image))[0]
+    torch.testing.assert_close(found[..., 3:-3, 3:-3], expected[..., 3:-3, 3:-3], atol=1e-3, rtol=1e-4)
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("stem_bias", [False, True])
+def test_resnet_gives_torchvisions_stem_from_caffes_input(image, stem_bias):
+    ours = ResNet(50, pool_padding=0, dilated=False, stem_bias=stem_bias).eval()
+    file = imagenet.PUBLISHED["resnet50"].download()
+    imagenet.start_resnet(ours, file, 50)
+    theirs = load_file(file)
+    x = F.conv2d(imagenet_input()(image), theirs["conv1.weight"], stride=2, padding=3)
+    expected = F.batch_norm(x, *(theirs[f"bn1.{n}"] for n in ("running_mean", "running_var", "weight", "bias")))
+    found = ours(caffe_input()(image))[0]
+    torch.testing.assert_close(found[..., 2:-2, 2:-2], expected.relu()[..., 2:-2, 2:-2], atol=1e-4, rtol=1e-4)
+    assert torch.equal(ours.layer4[2].conv3.weight, theirs["layer4.2.conv3.weight"])
