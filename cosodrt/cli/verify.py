@@ -1,0 +1,117 @@
+"""`cosodrt verify`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from cosodrt.cli import console, options
+from cosodrt.errors import InputError
+
+if TYPE_CHECKING:
+    from cosodrt.evaluation.parity.findings import Findings
+
+app = typer.Typer()
+
+
+def _check_options(images: bool, gt: Path | None, report: Path | None, save: Path | None, saved: Path | None) -> None:
+    if save and saved:
+        raise InputError("Got both --save-reference and --reference. Record on one machine, and compare on the other.")
+    if save and not images:
+        raise InputError("--save-reference records PyTorch's results for your images, and none came. Give IMAGES.")
+    if gt and not (images or saved):
+        raise InputError("--gt scores the maps of your images, and none came. Give IMAGES, or --reference.")
+    if report and (report.suffix.lower() not in (".html", ".htm") or report.is_dir()):
+        raise InputError(f"The report is {report}; expected the name of a file that ends in .html.")
+
+
+def _show(findings: "Findings", as_json: bool) -> None:
+    for note in findings.notes:
+        console.say(note)
+    if as_json:
+        console.print_json(findings.as_json())
+        return
+    console.print_table(*findings.stage_table())
+    if findings.metrics:
+        print()
+        console.print_table(*findings.metric_table())
+    print(console.printable(f"\nReference: {findings.reference}. Images: {findings.images}.\n{findings.verdict()}"))
+
+
+@app.command()
+def verify(
+    folder: options.BundleFolder,
+    paths: Annotated[
+        list[Path] | None,
+        Argument(metavar="[IMAGES]...", help="A group, or a folder of groups. Default: the bundle's stored sample."),
+    ] = None,
+    gt: Annotated[Path | None, Option(metavar="DIR", help="Masks, to add the change in each metric.")] = None,
+    report: Annotated[Path | None, Option(metavar="FILE.html", help="Write a page with the worst cases.")] = None,
+    save_reference: Annotated[
+        Path | None, Option(metavar="DIR", help="Also keep the images and PyTorch's results, for --reference.")
+    ] = None,
+    reference: Annotated[
+        Path | None, Option(metavar="DIR", help="Compare with what --save-reference kept. Needs no PyTorch.")
+    ] = None,
+    weights: options.Weights = None,
+    backbone: options.Backbone = None,
+    backend: options.Backend = "auto",
+    device: options.Device = "auto",
+    ranking: options.Ranking = None,
+    crf: options.Crf = None,
+    max_batch: options.MaxBatch = None,
+    build: Annotated[bool, Option("--build/--no-build", help="Build the engines that are missing, or fail.")] = True,
+    trust_engines: options.TrustEngines = False,
+    as_json: options.Json = False,
+) -> None:
+    """Compare a bundle with FP32 PyTorch, stage by stage. Exits with 1 if a stage misses its tolerance."""
+    from cosodrt.bundle import open_bundle
+    from cosodrt.evaluation.parity import recording, verification
+    from cosodrt.evaluation.parity.report import page
+    from cosodrt.files import write_atomically
+    from cosodrt.jobs.groups import Group, find_groups
+
+    _check_options(bool(paths), gt, report, save_reference, reference)
+    bundle = open_bundle(folder)
+    method = verification.method_of(bundle, ranking, crf)
+    groups: Sequence[Group] = find_groups(paths, save_reference or reference) if paths else []
+    expected = recording.load(reference, method, groups) if reference else None
+    groups = expected.groups if expected else groups
+    masks = verification.find_masks(groups, gt) if gt else None
+    count = sum(len(group.images) for group in groups)
+    record = verification.recorder(bundle, method, weights, backbone) if groups and not expected else None
+
+    if record and save_reference:
+        recording.check_replaceable(save_reference)
+        with console.progress("Recording", count) as advance:
+            recording.save(record(groups, advance), method, save_reference)
+        console.say(f"Saved the reference in {save_reference}.")
+        expected, record = recording.load(save_reference, method), None
+
+    pipeline = verification.load_subject(
+        bundle,
+        weights=weights,
+        backbone=backbone,
+        backend=backend,
+        device=device,
+        ranking=ranking,
+        crf=crf,
+        max_batch=max_batch,
+        build=build,
+        trust_engines=trust_engines,
+    )
+    console.say(f"Verifying {pipeline}.")
+    with console.progress("Verifying", count * (2 if record else 1) or None) as advance:
+        if expected := record(groups, advance) if record else expected:
+            findings = verification.verify_recording(bundle, pipeline, expected, masks, advance)
+        else:
+            findings = verification.verify_stored(bundle, pipeline)
+
+    _show(findings, as_json)
+    if report:
+        write_atomically(report, page(findings, str(pipeline)))
+        console.say(f"Wrote the report to {report}.")
+    if findings.divergence:
+        raise typer.Exit(1)
