@@ -34,7 +34,8 @@ def _session(ort: Any, model: Path | bytes, provider: object, threads: int) -> A
     options.add_session_config_entry("session.set_denormal_as_zero", "1")
     # Q/DQ runs as written. Fused, it quantises biases too, and saturates on x86 processors without VNNI.
     options.add_session_config_entry("session.disable_quant_qdq", "1")
-    return ort.InferenceSession(model, options, providers=[provider], enable_fallback=False)
+    unsound = ["ReluQuantRewrite"]  # drops a ReLU that feeds an FP8 QuantizeLinear, as if FP8 were unsigned
+    return ort.InferenceSession(model, options, [provider], enable_fallback=False, disabled_optimizers=unsound)
 
 
 def require_onnxruntime(feature: str) -> Any:
