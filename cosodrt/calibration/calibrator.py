@@ -98,6 +98,11 @@ class _Calibration:
         manifest, networks = bundle.manifest, bundle.manifest.networks
         models = {name: onnx.load_from_string(bundle.path(networks[name].file).read_bytes()) for name in networks}
         layers = {name: find_layers(model, manifest.precision == "fp16") for name, model in models.items()}
+        if not any(layers.values()):
+            raise InputError(
+                f"{bundle.folder} has no layer to quantise; expected convolutions or matrix products with stored "
+                "weights and multiples of 16 channels. Use it as it is."
+            )
 
         logger.info("Measuring ranges on %d images.", sampling.count(split.ranges))
         peaks = {name: Peaks(models[name], layers[name], networks[name]) for name in networks}

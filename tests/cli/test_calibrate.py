@@ -1,0 +1,110 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import cosodrt
+from cosodrt import images, masks, sample
+from cosodrt.bundle import open_bundle
+from cosodrt.evaluation.metrics import score
+from cosodrt.recipe import Recipe
+from cosodrt.runtime.reference import check_reference
+from tests.calibration.small import small_bundle, small_graph
+
+
+@pytest.fixture
+def bundle(tmp_path):
+    return small_bundle(tmp_path / "bundle", small_graph())
+
+
+@pytest.fixture
+def photos(tmp_path, cups):
+    """Twenty different images."""
+    (folder := tmp_path / "photos").mkdir()
+    for index in range(20):
+        Image.fromarray(np.rot90(cups[index % 5][::4, ::4], index // 5)).save(folder / f"{index}.png")
+    return folder
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("precision", ["fp16", "fp32"])
+def test_the_sensitive_layer_alone_is_kept(cli, tmp_path, photos, precision):
+    source, out = small_bundle(tmp_path / "bundle", small_graph(), precision), tmp_path / "int8"
+    before = contents(source)
+    result = json.loads(cli("calibrate", source, photos, "-o", out, "--json").stdout)
+    assert result["networks"] == {"saliency": {"quantised": 2, "sensitive": ["b"]}}
+    assert result["quantised_work"] == pytest.approx(2 / 3)
+    assert result["held_out"]
+    assert result["range_images"] + result["check_images"] == 20
+    assert 0 < result["loss"]["s"] <= result["tolerance"]
+    assert open_bundle(out).network("saliency").sensitive == ("b",)
+    assert contents(source) == before
+
+
+def test_few_images_are_flagged_and_pytorch_is_not_needed(tmp_path):
+    source = small_bundle(tmp_path / "bundle", small_graph(fragile=False))
+    code = "import sys; sys.modules['torch'] = None; from cosodrt.cli import main; main()"
+    command = [sys.executable, "-c", code, "calibrate", source, sample.IMAGES, "-o", tmp_path / "int8"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "too few images to hold some out" in done.stderr
+    assert done.stdout.splitlines()[1].split() == ["saliency", "3", "none"]
+
+
+def test_refusals_change_nothing(cli, tmp_path, bundle, photos):
+    out, link = tmp_path / "int8", tmp_path / "link"
+    assert cli("calibrate", bundle, photos, "-o", out).returncode == 0
+    link.symlink_to(bundle)
+    (shutil.copytree(photos, tmp_path / "damaged") / "3.png").write_bytes(b"no picture")
+    (tmp_path / "grey").mkdir()
+    for index in range(4):
+        Image.new("RGB", (32, 32), (128, 128, 128)).save(tmp_path / "grey" / f"{index}.png")
+    before = contents(tmp_path)
+    for arguments, message in [
+        ((out, photos, "-o", tmp_path / "again"), "is int8 already"),
+        ((bundle, photos, "-o", bundle), "is the bundle to calibrate"),
+        ((bundle, photos, "-o", link), "is the bundle to calibrate"),
+        ((bundle, photos, "-o", bundle / "int8"), "lies inside it"),
+        ((bundle, photos, "-o", photos), "would be lost"),
+        ((bundle, photos / "0.png", "-o", out), "got 1 image; expected at least 4"),
+        ((bundle, tmp_path / "damaged", "-o", out), "3.png"),
+        ((bundle, tmp_path / "grey", "-o", out), "Give more varied images"),
+        ((bundle, photos, "-o", out, "--tolerance", "nan"), "The tolerance is nan"),
+        ((bundle, photos, "-o", out, "--tolerance", "1e-9"), "Even with only 1 of 3 layers"),
+    ]:
+        done = cli("calibrate", *arguments)
+        assert (done.returncode, done.stdout) == (1, "")
+        assert message in done.stderr
+        assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize(("model", "precision", "target"), [("dino", "int8", "sm86"), ("slim", "fp8", "sm89")])
+def test_a_real_model_keeps_its_score_and_builds(cli, request, tmp_path, cups, model, precision, target):
+    source, out = request.getfixturevalue(f"{model}_bundle"), tmp_path / precision
+    done = cli("calibrate", source.folder, sample.IMAGES, "-o", out, "--precision", precision, "--json")
+    assert all(network["quantised"] >= 10 for network in json.loads(done.stdout)["networks"].values())
+
+    written, pipeline = open_bundle(out), cosodrt.load(out, device="cpu")
+    assert written.manifest.precision == precision
+    assert written.manifest.reference == source.manifest.reference
+    assert Recipe.behind(written).weights.parent == out
+    for name, runner in pipeline.stages.runners.items():
+        assert source.network(name).tolerance < written.network(name).tolerance < 0.41
+        check_reference(written, name, runner, pipeline.stages.device, "graph")
+
+    truths = [masks.read_map(path) for path in images.list_images(sample.MASKS)]
+    before, after = (
+        np.mean([score(*pair).s for pair in zip(each.predict(cups), truths, strict=True)])
+        for each in (request.getfixturevalue(model), pipeline)
+    )
+    assert after > before - 0.005
+
+    pytest.importorskip("tensorrt_rtx")
+    assert cli("build-engine", out, "--target", target).returncode == 0
+    assert len(list(out.glob("engines/*.engine"))) == len(written.manifest.networks)
