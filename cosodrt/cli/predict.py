@@ -1,8 +1,9 @@
 """`cosodrt predict`."""
 
 import dataclasses
-from collections.abc import Iterable
-from contextlib import closing
+import functools
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,33 +11,38 @@ import typer
 from typer import Option
 
 from cosodrt.cli import console, options
+from cosodrt.errors import InputError
 
 if TYPE_CHECKING:
-    from cosodrt.jobs.running import GroupReport
+    from cosodrt.jobs.resume import Outcome
 
 app = typer.Typer()
 
 
-def _tell(report: "GroupReport") -> "GroupReport":
+def _tell(outcome: "Outcome") -> "Outcome":
+    if outcome.skipped:
+        return outcome
+    report = outcome.report
     for warning in report.warnings:
         console.say(f"{report.group}: {warning}")
     if empty := [Path(image.image).name for image in report.images if image.empty]:
         console.say(f"{report.group}: The maps of these images are empty: {', '.join(empty)}.")
     if report.error:
         console.say(f"Error in {report.group}: {report.error}")
-    return report
+    return outcome
 
 
-def _finish(reports: Iterable["GroupReport"], summary: dict[str, object], out: Path, as_json: bool) -> None:
-    reports = list(reports)
-    failed = sum(report.error is not None for report in reports)
+def _finish(outcomes: Sequence["Outcome"], summary: dict[str, object], out: Path, as_json: bool) -> None:
     if as_json:
-        console.print_json({**summary, "groups": [dataclasses.asdict(report) for report in reports]})
-    if written := sum(len(report.images) for report in reports):
+        groups = [{**dataclasses.asdict(outcome.report), "skipped": outcome.skipped} for outcome in outcomes]
+        console.print_json({**summary, "groups": groups})
+    if skipped := sum(outcome.skipped for outcome in outcomes):
+        console.say(f"Skipped {skipped} finished group{'s' * (skipped > 1)} of {len(outcomes)}.")
+    if written := sum(len(outcome.report.images) for outcome in outcomes if not outcome.skipped):
         console.say(f"Wrote {written} map{'s' * (written > 1)} to {out}.")
-    if failed:
-        if len(reports) > 1:
-            console.say(f"{failed} of {len(reports)} groups failed.")
+    if failed := sum(outcome.report.error is not None for outcome in outcomes):
+        if len(outcomes) > 1:
+            console.say(f"{failed} of {len(outcomes)} groups failed.")
         raise typer.Exit(1)
 
 
@@ -58,14 +64,28 @@ def predict(
         Path | None, Option(metavar="DIR", help="Ready-made saliency maps as CoEG-Net's prior.")
     ] = None,
     skip_unreadable: Annotated[bool, Option("--skip-unreadable", help="Leave out files that cannot be read.")] = False,
+    resume: Annotated[bool, Option("--resume", help="Skip the groups that an earlier run finished.")] = False,
+    ray: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Spread the groups over a Ray cluster: HOST:PORT, auto or local.")
+    ] = None,
+    workers: Annotated[int | None, Option(min=1, help="With --ray: the most workers. Default: all that fit.")] = None,
+    worker_cores: Annotated[
+        int | None, Option(min=1, help="With --ray: cores for each CPU worker. Default: 2.")
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Mark the object that each group of photographs has in common."""
     from cosodrt.jobs.groups import find_groups
     from cosodrt.jobs.outputs import PICTURES, Wanted
-    from cosodrt.jobs.running import plan_tasks, run_tasks
+    from cosodrt.jobs.resume import run_here
+    from cosodrt.jobs.running import plan_tasks
     from cosodrt.runtime.state import GroupState
 
+    if ray is not None:  # workers have their own working folders
+        paths, out = [path.absolute() for path in paths], out.absolute()
+        prior_maps = prior_maps and prior_maps.absolute()
+    elif workers or worker_cores:
+        raise InputError("--workers and --worker-cores are for a Ray cluster. Add --ray local, or leave them out.")
     pictures = tuple(kind for kind, asked in zip(PICTURES, (masks, overlays, cutouts, crops), strict=True) if asked)
     tasks = plan_tasks(
         find_groups(paths, out),
@@ -77,10 +97,17 @@ def predict(
     )
     if prior_maps and loading.model in (None, "coegnet") and loading.weights is None:
         loading = dataclasses.replace(loading, model="coegnet-slim")  # the same features, and no weights to give
-    pipeline = loading.load()
-    with (
-        console.progress("Predicting", sum(len(task.group.images) for task in tasks)) as advance,
-        closing(run_tasks(pipeline, tasks, advance)) as running,
-    ):
-        reports = list(map(_tell, running))
-    _finish(reports, pipeline.summary(), out, as_json)
+    with ExitStack() as stack:
+        if ray is None:
+            pipeline = loading.load()
+            run, summary = functools.partial(run_here, pipeline), pipeline.summary
+        else:
+            from cosodrt.serving.ray_cluster import connected
+            from cosodrt.serving.ray_pool import Pool
+
+            stack.enter_context(connected(ray))
+            pool = Pool(dataclasses.asdict(loading), workers, worker_cores)
+            run, summary = functools.partial(pool.run), pool.summary
+        advance = stack.enter_context(console.progress("Predicting", sum(len(task.group.images) for task in tasks)))
+        outcomes = list(map(_tell, stack.enter_context(closing(run(tasks, resume, advance)))))
+    _finish(outcomes, summary(), out, as_json)

@@ -1,0 +1,77 @@
+"""The model that Triton's Python back end runs. One request is one group."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cosodrt import images
+from cosodrt.errors import CosodrtError, InputError, first_line
+from cosodrt.loading import load
+from cosodrt.runtime.cpu import cores
+from cosodrt.runtime.pipeline import Observer
+
+INPUT, OUTPUT = "images", "maps"
+BUNDLE, SETTINGS = "bundle", "settings.json"
+MAX_IMAGES = 1024
+MAX_BYTES = 256 << 20
+MAX_PIXELS = 1_000_000_000
+_SPLIT = "Send a smaller group or smaller images, or use `cosodrt predict`."
+_QUIET = Observer(warn=lambda _: None)  # the server's log is not the caller's
+
+
+def read_request(files: np.ndarray) -> list[images.Encoded]:
+    """Refuse a request past the limits before any of it is decoded."""
+    if not len(files):
+        raise InputError(f"The request has no images; expected 1 to {MAX_IMAGES} encoded files in '{INPUT}'.")
+    if len(files) > MAX_IMAGES:
+        raise InputError(f"The request has {len(files)} images; the limit is {MAX_IMAGES}. {_SPLIT}")
+    if (size := sum(map(len, files))) > MAX_BYTES:
+        raise InputError(f"The request has {size:,} bytes of images; the limit is {MAX_BYTES >> 20} MiB. {_SPLIT}")
+    group = [images.Encoded(data, f"{INPUT}[{index}]") for index, data in enumerate(files)]
+    pixels = 0
+    for source in group:
+        with images._opened(source) as header:
+            pixels += header.width * header.height
+    if pixels > MAX_PIXELS:
+        raise InputError(
+            f"The request has {pixels / 10**6:,.0f} megapixels; the limit is {MAX_PIXELS // 10**6:,}. {_SPLIT}"
+        )
+    return group
+
+
+class TritonPythonModel:
+    """Triton finds this class by its name, and makes one in each instance's own process."""
+
+    def initialize(self, arguments: dict[str, str]) -> None:
+        import triton_python_backend_utils  # exists only inside the server
+
+        self._triton = triton_python_backend_utils
+        folder = Path(arguments["model_repository"], arguments["model_version"])
+        settings = json.loads((folder / SETTINGS).read_text())
+        if arguments["model_instance_kind"] == "GPU":
+            settings["device"] = f"cuda:{arguments['model_instance_device_id']}"
+        instances = sum(group["count"] for group in json.loads(arguments["model_config"])["instance_group"])
+        self._pipeline = load(folder / BUNDLE, threads=max(1, cores() // instances), **settings)
+        self._encoders = ThreadPoolExecutor(cores())
+        self._triton.Logger.log_info(f"Running {self._pipeline}.")
+
+    def execute(self, requests: list[Any]) -> list[Any]:
+        return [self._answer(request) for request in requests]
+
+    def _answer(self, request: Any) -> Any:
+        triton = self._triton
+        try:
+            group = read_request(triton.get_input_tensor_by_name(request, INPUT).as_numpy())
+            maps = (prediction.map for prediction in self._pipeline.iter_predict(group, observer=_QUIET))
+            files = list(self._encoders.map(images.encode_png, maps))
+            return triton.InferenceResponse([triton.Tensor(OUTPUT, np.array(files, object))])
+        except InputError as error:
+            message, code = str(error), triton.TritonError.INVALID_ARG
+        except Exception as error:  # Triton would send the caller a traceback
+            message = str(error) if isinstance(error, CosodrtError) else f"{type(error).__name__}: {first_line(error)}."
+            code = triton.TritonError.INTERNAL
+            triton.Logger.log_error(message)
+        return triton.InferenceResponse(error=triton.TritonError(message, code))

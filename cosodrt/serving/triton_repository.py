@@ -1,0 +1,122 @@
+"""Writing a Triton model repository. `cosodrt serve` runs the same model and configuration that it hands out."""
+
+import importlib.metadata
+import json
+import shlex
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import cosodrt
+from cosodrt.bundle import MANIFEST, Bundle
+from cosodrt.errors import InputError
+from cosodrt.files import atomic_folder
+from cosodrt.runtime.selection import parse_device
+from cosodrt.serving.triton_model import BUNDLE, INPUT, MAX_BYTES, OUTPUT, SETTINGS
+
+MODEL = "cosodrt"
+IMAGE = "nvcr.io/nvidia/tritonserver:26.07-py3"
+CLOSED_APIS = "shared-memory,model-repository,logging,trace"
+"""Triton's interfaces that change the server or map its memory. They are locked with a key that is thrown away."""
+
+# NumPy 1.26, as beside the Triton that the tests run; CuPy 14 would need NumPy 2.
+_CPU_PACKAGES = ("numpy<2", "onnx>=1.17", "onnxruntime>=1.20", "opencv-python-headless>=4.10")
+_GPU_PACKAGES = ("tensorrt-cu13>=10.3,<12", "cupy-cuda13x>=13.6,<14")
+
+_CONFIG = """\
+name: "{model}"
+backend: "python"
+# One request is one group, so Triton must never join two.
+max_batch_size: 0
+input [{{ name: "{input}", data_type: TYPE_STRING, dims: [-1] }}]
+output [{{ name: "{output}", data_type: TYPE_STRING, dims: [-1] }}]
+instance_group [{{ count: {instances}, {placement} }}]
+# Only for its bounded queue.
+dynamic_batching {{ default_queue_policy {{ max_queue_size: {queue} }} }}
+"""
+
+_MODEL = """\
+import sys
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parent))  # a copy of cosodrt in this folder comes before an installed one
+
+from cosodrt.serving.triton_model import TritonPythonModel
+"""
+
+_DOCKERFILE = """\
+# docker build -t cosodrt .
+# docker run --gpus all --shm-size 2g -v cosodrt-cache:/cache -p 127.0.0.1:8000-8002:8000-8002 cosodrt
+FROM {image}
+RUN pip install --no-cache-dir {packages}
+COPY {model} /models/{model}
+# The first start builds the engines for the GPU that it finds, and keeps them here.
+ENV COSODRT_CACHE=/cache
+VOLUME /cache
+EXPOSE 8000 8001 8002
+CMD key=$(head -c 16 /dev/urandom | sha256sum | cut -c 1-32) && exec tritonserver \\
+    --model-repository=/models --disable-auto-complete-config --http-max-input-size={most_bytes} \\
+    --http-restricted-api={closed}:key=$key \\
+    --grpc-restricted-protocol={closed}:key=$key
+"""
+
+
+@dataclass(frozen=True)
+class Deployment:
+    bundle: Bundle
+    settings: dict[str, Any]
+    """Arguments of `cosodrt.load`. With the device "cuda" or "auto", every GPU gets its instances."""
+    instances: int
+    queue: int
+
+    def files(self) -> dict[str, str]:
+        """The model's folder, but for its bundle."""
+        device = self.settings["device"]
+        placement = {"auto": "kind: KIND_AUTO", "cpu": "kind: KIND_CPU", "cuda": "kind: KIND_GPU"}.get(device)
+        config = _CONFIG.format(
+            model=MODEL,
+            input=INPUT,
+            output=OUTPUT,
+            instances=self.instances,
+            placement=placement or f"kind: KIND_GPU, gpus: [{parse_device(device)}]",
+            queue=self.queue,
+        )
+        settings = json.dumps(self.settings, indent=2) + "\n"
+        return {"config.pbtxt": config, "1/model.py": _MODEL, f"1/{SETTINGS}": settings}
+
+    def write_model(self, repository: Path) -> Path:
+        """Returns the place that is left for the bundle."""
+        (repository / MODEL / "1").mkdir(parents=True)
+        for name, text in self.files().items():
+            (repository / MODEL / name).write_text(text)
+        return repository / MODEL / "1" / BUNDLE
+
+
+def _dockerfile(device: str) -> str:
+    always = [line for line in importlib.metadata.requires("cosodrt") or () if ";" not in line]
+    packages = [*always, *_CPU_PACKAGES, *(() if device == "cpu" else _GPU_PACKAGES)]
+    return _DOCKERFILE.format(
+        image=IMAGE,
+        packages=shlex.join(packages),
+        model=MODEL,
+        most_bytes=MAX_BYTES + (1 << 20),  # with room for the request's own framing
+        closed=CLOSED_APIS,
+    )
+
+
+def write_repository(deployment: Deployment, folder: Path) -> None:
+    """A repository that stands alone, with the bundle and cosodrt's own code in it. It holds no engine."""
+    if folder.resolve() == Path.cwd() or (folder.exists() and (not folder.is_dir() or any(folder.iterdir()))):
+        raise InputError(f"{folder} is in use, and the repository would replace it. Name a new or empty folder.")
+    if deployment.settings["backend"] == "torch":
+        raise InputError("Triton's image has no PyTorch. Leave --backend out.")
+    bundle = deployment.bundle
+    with atomic_folder(folder) as draft:
+        copy = deployment.write_model(draft)
+        copy.mkdir()
+        for name in (MANIFEST, *(file.name for file in bundle.manifest.files())):
+            shutil.copyfile(bundle.folder / name, copy / name)
+        unused = shutil.ignore_patterns("__pycache__", "heads", "sample", ".*")
+        shutil.copytree(Path(cosodrt.__file__).parent, copy.with_name("cosodrt"), ignore=unused)
+        (draft / "Dockerfile").write_text(_dockerfile(deployment.settings["device"]))
