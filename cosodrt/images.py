@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from cosodrt import extras
 from cosodrt.errors import CosodrtError, InputError, first_line
@@ -24,6 +24,15 @@ _HEIC_SUFFIXES = {".heic", ".heif"}
 SUFFIXES = _HEIC_SUFFIXES | {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff"),
     *(".bmp", ".gif", ".ppm", ".pgm", ".avif"),
+}
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
 }
 _OVERSAMPLING = 2  # a reduced JPEG keeps this many pixels per needed one, for the antialiasing filter
 
@@ -107,23 +116,29 @@ def _opened(source: Source) -> Iterator[Image.Image]:
         raise InputError(f"Cannot read {source}: {first_line(error)}. Replace or remove it.") from error
 
 
+def _orientation(image: Image.Image) -> int:
+    """Not `ImageOps.exif_transpose`: that also rewrites the other tags, and fails on cameras' odd ones."""
+    try:
+        return image.getexif().get(ExifTags.Base.Orientation, 1)
+    except SyntaxError:  # Pillow's word for a block that is not EXIF
+        return 1
+
+
 def decode(source: Source, needed: Size | None = None) -> tuple[Image.Image, Size]:
     """An upright image in its file's own mode, and its full upright size.
 
     With `needed`, a large JPEG is decoded at a fraction of its size that still leaves enough pixels.
     """
     with _opened(source) as image:
-        size = image.height, image.width
-        turned = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-        reduced = False
+        whole = image.size
         if needed:
             image.draft(None, (_OVERSAMPLING * max(needed),) * 2)
-            reduced = size != (image.height, image.width)
-        image.load()
-        ImageOps.exif_transpose(image, in_place=True)
-        if not reduced:
-            return image, (image.height, image.width)
-        return image, (size[1], size[0]) if turned else size
+        reduced = image.size != whole
+        image.load()  # this turns a TIFF upright, and drops its tag
+        orientation = _orientation(image)
+        width, height = whole if reduced else image.size
+        upright = image.transpose(_UPRIGHT[orientation]) if orientation in _UPRIGHT else image
+        return upright, (width, height) if orientation in (5, 6, 7, 8) else (height, width)
 
 
 def to_8_bits(image: Image.Image, name: object) -> Image.Image:

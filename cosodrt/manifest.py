@@ -14,6 +14,7 @@ _Positive = Annotated[float, Meta(gt=0)]
 _Iterations = Annotated[int, Meta(ge=1, le=100)]
 _Sha256 = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
 _Name = Annotated[str, Meta(pattern=r"^\w[\w.-]{0,99}\Z")]  # so never a path
+_DECODED_FROM = {"gate": "prior", "head": "logit"}
 
 
 class Record(Struct, frozen=True, forbid_unknown_fields=True):
@@ -127,6 +128,14 @@ class Manifest(Method, frozen=True, kw_only=True):
     networks: Annotated[dict[_Name, Network], Meta(min_length=1)]
     reference: File
     """Sample inputs, and FP32 PyTorch's outputs for them."""
+
+    def __post_init__(self) -> None:
+        needed = {"prior"} if self.grouping is None else {"descriptors", _DECODED_FROM[self.grouping.decoder]}
+        images = [network.inputs.get("image") for network in self.networks.values()]
+        if missing := needed.difference(*(network.outputs for network in self.networks.values())):
+            raise ValueError(f"it does not fit together: no network gives '{min(missing)}'")
+        if "weights" not in self.sources or any(not spec or spec.shape[1:] != (*self.size, 3) for spec in images):
+            raise ValueError("it does not fit together: it needs a source of weights, and networks of its size")
 
     def files(self) -> list[File]:
         copies = [source.copy for source in self.sources.values() if source.copy]

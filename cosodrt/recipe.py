@@ -19,16 +19,15 @@ PathLike = str | os.PathLike[str]
 Role = Literal["backbone", "weights"]
 
 
-def parse_size(size: int | str | Size) -> Size:
+def parse_size(size: int | str | Size, least: int = MIN_SIDE, most: int = MAX_SIDE) -> Size:
     """A side, "HxW" or (H, W)."""
     text = "x".join(map(str, size)) if isinstance(size, tuple | list) else str(size)
     if match := re.fullmatch(r"\s*(\d{1,9})\s*(?:[xX×]\s*(\d{1,9})\s*)?", text):
         height, width = int(match[1]), int(match[2] or match[1])
-        if min(height, width) >= MIN_SIDE and max(height, width) <= MAX_SIDE:
+        if min(height, width) >= least and max(height, width) <= most:
             return height, width
     raise InputError(
-        f"The size is '{text}'; expected a side or HEIGHTxWIDTH, each from {MIN_SIDE} to {MAX_SIDE}, "
-        "such as 256 or 300x400."
+        f"The size is '{text}'; expected a side or HEIGHTxWIDTH, each from {least} to {most}, such as 256 or 300x400."
     )
 
 

@@ -16,7 +16,7 @@ from cosodrt.manifest import Network
 
 DEFAULT_WORKSPACE = 2048
 """MiB. TensorRT's own default is the whole GPU, which on a Jetson is also the host's memory."""
-_USUAL_BATCH, _USUAL_PIXELS = 20, 400 * 400
+_USUAL_BATCH, _USUAL_PIXELS = 20, 256 * 256
 _WIDEST = 128  # elements for each input pixel in a network's largest tensor, which must stay under 2³¹
 
 
@@ -100,7 +100,6 @@ def _monitor(trt: Any, advance: Callable[[float], None]) -> Any:
 def _configure(builder: Any, target: Target, network: Network, settings: BuildSettings) -> Any:
     trt, config = target.library.trt, builder.create_builder_config()
     config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, settings.workspace << 20)
-    config.clear_flag(trt.BuilderFlag.TF32)  # what the graph keeps in FP32 is meant to be FP32
     config.max_aux_streams = 0
     if network.fixed_batch is None:
         profile = builder.create_optimization_profile()
@@ -126,8 +125,13 @@ def _attach_timings(config: Any, path: Path) -> Any:
     return None
 
 
-def build_plan(path: Path, network: Network, target: Target, settings: BuildSettings) -> memoryview:
-    """With a GPU as the target, the caller has made it the current device."""
+def build_plan(
+    path: Path, network: Network, target: Target, settings: BuildSettings, exact: bool = False
+) -> memoryview:
+    """With a GPU as the target, the caller has made it the current device.
+
+    `exact` forbids TF32. An FP16 graph's FP32 parts are there for their range, which TF32 has too.
+    """
     library, trt = target.library, target.library.trt
     library.logger.take()
     try:
@@ -141,6 +145,8 @@ def build_plan(path: Path, network: Network, target: Target, settings: BuildSett
         raise EngineError(f"{library.name} could not parse {path}:\n  {said}\nUse --backend onnxruntime.")
 
     config = _configure(builder, target, network, settings)
+    if exact:
+        config.clear_flag(trt.BuilderFlag.TF32)
     config.progress_monitor = monitor = _monitor(trt, settings.progress)
     timings_path = cache.root() / "timings" / target.key
     timings = None if library.rtx else _attach_timings(config, timings_path)  # RTX times nothing at build

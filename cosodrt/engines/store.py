@@ -72,7 +72,8 @@ class Engines:
     def build(self, folder: Path, settings: BuildSettings, loader: Loader[Loaded]) -> Loaded:
         path, network = self.path(folder, settings.max_batch), self.bundle.network(self.network)
         logger.info("Building the %s engine with %s into %s", self.network, self.target.library.name, path.parent)
-        plan = build_plan(self.bundle.path(network.file), network, self.target, settings)
+        exact = self.bundle.manifest.precision == "fp32"
+        plan = build_plan(self.bundle.path(network.file), network, self.target, settings, exact)
         loaded, digest = loader.load(plan), ledger.digest(plan)
         if loader.check:
             loader.check(loaded)

@@ -27,7 +27,7 @@ def convert(prior: OnnxPrior) -> onnx.ModelProto:
 def wrap(model: onnx.ModelProto, prior: OnnxPrior) -> onnx.ModelProto:
     """The wrapper computes in FP32, whatever the precision inside."""
     graph, node, shape = model.graph, helper.make_node, [prior.batch or "batch", *prior.size]
-    constants = {
+    constants: dict[str, np.ndarray] = {
         "white": np.array(255, np.float32),
         "below": np.array(EPSILON, np.float32),
         "above": np.array(1 + EPSILON, np.float32),

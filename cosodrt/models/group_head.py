@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from cosodrt.models.dino import WIDTH
 from cosodrt.models.layers import conv_block, resize_like
 
+_LOWEST_PEAK = 0.05
+
 
 class Summary(NamedTuple):
     """What the head keeps of an image's tokens."""
@@ -52,8 +54,9 @@ class GroupHead(nn.Module):
     def forward(self, x: Tensor, context: Tensor, attention: Tensor) -> Tensor:
         """N×H×W logits from the normalised image and N×h×w cosines with the group's axis."""
         attention = attention.unsqueeze(1)
-        peak = attention.amax((2, 3), keepdim=True)
-        y = context + self.hint(torch.cat([3 * attention, attention / peak.clamp(min=0.05)], 1))
+        # Not clamp: its unused upper bound becomes the largest FP32 number, which TensorRT narrows with a warning.
+        peak = (attention.amax((2, 3), keepdim=True) - _LOWEST_PEAK).relu() + _LOWEST_PEAK
+        y = context + self.hint(torch.cat([3 * attention, attention / peak], 1))
         y = y + self.context1(y)
         y = y + self.context2(y)
         half = self.stem2(x)

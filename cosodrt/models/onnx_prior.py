@@ -65,6 +65,7 @@ class OnnxPrior(nn.Module):
             self.session = cpu_session(self.model.SerializeToString())
         except Exception as error:  # ONNX Runtime's types share no base
             raise self._fault(f"does not load in ONNX Runtime ({first_line(error)})") from error
+        self._saliency(np.zeros((*self.size, 3), np.uint8))  # refuse a wrong output before any long work
 
     def _fault(self, found: str) -> WeightsError:
         return WeightsError(f"{self.path} {found}. Export it again with {CONVENTION}.")

@@ -2,9 +2,10 @@
 
 import os
 import threading
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 
@@ -45,14 +46,23 @@ def check_libraries(refinement: Refinement) -> None:
         _densecrf()
 
 
+def _grow(pixels: np.ndarray, axis: int, new: int) -> np.ndarray:
+    """Lengthen one axis, where each new pixel covers parts of at most two old ones."""
+    old = pixels.shape[axis]
+    first, offset = np.divmod(np.arange(new) * old, new)
+    share = (np.maximum(offset + old - new, 0) / old).astype(np.float32).reshape(-1, *[1] * (pixels.ndim - axis - 1))
+    return pixels.take(first, axis) * (1 - share) + pixels.take(first + 1, axis, mode="clip") * share
+
+
 def shrink_frame(pixels: np.ndarray, size: Size) -> np.ndarray:
-    """Resize so that each new pixel is the mean of the area that it covers."""
-    cv2 = opencv()
-    height, width = pixels.shape[:2]
-    if (height - size[0]) * (width - size[1]) < 0:
-        # OpenCV stops averaging on both axes if either grows, so the one that shrinks goes first, alone.
-        pixels = cv2.resize(pixels, (min(width, size[1]), min(height, size[0])), interpolation=cv2.INTER_AREA)
-    return cv2.resize(pixels, size[::-1], interpolation=cv2.INTER_AREA)
+    """Resize uint8 pixels so that each new one is the mean of the area that it covers."""
+    # If either axis grows, OpenCV stops averaging on both, and at some ratios takes a wrong pixel.
+    cv2, fitting = opencv(), (min(pixels.shape[1], size[1]), min(pixels.shape[0], size[0]))
+    pixels = cv2.resize(pixels, fitting, interpolation=cv2.INTER_AREA)
+    for axis in (1, 0):
+        if pixels.shape[axis] < size[axis]:
+            pixels = _grow(pixels, axis, size[axis])
+    return pixels if pixels.dtype == np.uint8 else np.rint(pixels).astype(np.uint8)
 
 
 class CpuOperations:
@@ -108,7 +118,7 @@ class CpuOperations:
 
 class CpuDevice:
     name = "cpu"
-    xp = np
+    xp: Any = np
     gpu: int | None = None
     stream: int | None = None
 
@@ -116,8 +126,10 @@ class CpuDevice:
         self.operations = CpuOperations()
         self._lock = threading.RLock()
 
-    def working(self) -> AbstractContextManager[object]:
-        return self._lock
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        with self._lock, np.errstate(invalid="ignore", over="ignore"):  # NaN is reported with its image's name
+            yield
 
     def adopt(self, frame: object, name: str) -> Array:
         raise InputError(

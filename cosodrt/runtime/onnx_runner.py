@@ -31,7 +31,6 @@ def _session(ort: Any, model: Path | bytes, provider: object, threads: int) -> A
     options.log_severity_level = 4  # errors arrive as exceptions
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.force_spinning_stop", "1")  # the next stage needs the cores
-    options.add_session_config_entry("session.set_denormal_as_zero", "1")
     # Q/DQ runs as written. Fused, it quantises biases too, and saturates on x86 processors without VNNI.
     options.add_session_config_entry("session.disable_quant_qdq", "1")
     unsound = ["ReluQuantRewrite"]  # drops a ReLU that feeds an FP8 QuantizeLinear, as if FP8 were unsigned

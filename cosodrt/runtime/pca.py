@@ -88,15 +88,16 @@ def _rival(xp: Any, direction: Array, first: Array, second: Array) -> Array:
 
 
 def _judge(xp: Any, chunks: Chunks, direction: Array, rival: Array) -> tuple[Array, Array]:
-    """The typical similarity, and whether the rival wins in many images or is as strong over all."""
+    """The typical similarity, and whether the rival wins in many images or its eigenvalue is nearly tied."""
     parts = []
     for descriptors, saliency in chunks():
-        votes, own = _one_vote_each(xp, saliency), _project(descriptors, direction)
-        other = xp.maximum(_project(descriptors, rival), 0) ** 2 + xp.minimum(own, 0) ** 2
-        energies = [(votes * energy).sum((1, 2)) for energy in (xp.maximum(own, 0) ** 2, other)]
-        parts.append(xp.stack([similarity(xp, own, saliency), *energies]))
-    scores, own, other = xp.concatenate(parts, 1)
-    contested = ((other > own).mean() >= _CONTESTED_SHARE) | (other.sum() > _CONTESTED_ENERGY * own.sum())
+        own, other = _project(descriptors, direction), _project(descriptors, rival)
+        opposed = xp.minimum(own, 0) ** 2
+        energies = xp.stack([xp.maximum(own, 0) ** 2, xp.maximum(other, 0) ** 2 + opposed, other**2])
+        per_image = (energies * _one_vote_each(xp, saliency)).sum((2, 3))
+        parts.append(xp.concatenate([similarity(xp, own, saliency)[None], per_image]))
+    scores, own, against, across = xp.concatenate(parts, 1)
+    contested = ((against > own).mean() >= _CONTESTED_SHARE) | (across.sum() > _CONTESTED_ENERGY * own.sum())
     return soft_peak(scores[None], 1, 1)[0], contested
 
 

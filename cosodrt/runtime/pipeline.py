@@ -19,9 +19,10 @@ from cosodrt.runtime.store import Store
 
 logger = logging.getLogger(__name__)
 ChannelOrder = Literal["rgb", "bgr"]
+_Flagged = tuple[list[Frame], Array]  # a batch, and which of its frames gave finite outputs
 _LONE = "A group of one image has nothing to compare with, so its map is the prior alone: all that is salient."
 _AMBIGUOUS = (
-    "The group is ambiguous: two objects are about equally common, and the maps mark one of them. "
+    "The group is ambiguous: two objects are about equally common, and the maps may mark either. "
     "Add images that show only the one you want."
 )
 
@@ -114,15 +115,18 @@ class Pipeline:
                 yield from self._decode(batch, tensors, axis)
             return
         with closing(Store(device)) as store:
-            batches = self._keep(encoded, store)
-            if sum(map(len, batches)) == 1:
+            group = self._keep(encoded, store)
+            if sum(len(batch) for batch, _ in group) == 1:
                 observer.warn(_LONE)
             else:
-                axis = self._fit(store, observer)
-            for index, batch in enumerate(batches):
+                axis = self._fit(store)
+            for index, (batch, _) in enumerate(group):
                 with device.working():
                     tensors = store.chunk(index)
-                yield from self._decode(batch, tensors, axis)
+                predictions = self._decode(batch, tensors, axis, () if index else group)
+                if index == 0 and predictions[0].ambiguous:
+                    observer.warn(_AMBIGUOUS)
+                yield from predictions
 
     def fit(
         self,
@@ -137,10 +141,14 @@ class Pipeline:
         if method.grouping is None:
             raise InputError(f"{self.model} looks at single images, so it has nothing to fit. Use a group model.")
         with closing(Store(device)) as store:
-            batches = self._keep(self._encode(frames, channel_order, priors, observer), store)
-            axis = self._fit(store, observer)
-            with device.working():
-                return GroupState.of(axis, method, sum(map(len, batches)), device)
+            group = self._keep(self._encode(frames, channel_order, priors, observer), store)
+            axis = self._fit(store)
+        with device.working():
+            self._check_finite(group)
+            state = GroupState.of(axis, method, sum(len(batch) for batch, _ in group), device)
+        if state.ambiguous:
+            observer.warn(_AMBIGUOUS)
+        return state
 
     def _encode(
         self,
@@ -167,46 +175,44 @@ class Pipeline:
             with device.working():
                 image = reading.to_image(batch, self.size, device, channel_order == "bgr")
                 tensors = self.stages.encode(image, None if logits is None else device.xp.asarray(logits))
-                self._check_finite(batch, tensors)
             observer.encoded(len(batch))
             yield batch, tensors
         if not batch:
             raise InputError("The group has no readable frames; expected at least one.")
 
-    def _keep(self, encoded: Iterable[tuple[list[Frame], Tensors]], store: Store) -> list[list[Frame]]:
-        batches = []
+    def _keep(self, encoded: Iterable[tuple[list[Frame], Tensors]], store: Store) -> list[_Flagged]:
+        group = []
         for batch, tensors in encoded:
             with self.stages.device.working():
                 store.add(tensors)
-            batches.append(batch)
-        return batches
+            group.append((batch, tensors["finite"]))
+        return group
 
-    def _fit(self, store: Store, observer: Observer) -> Axis:
+    def _fit(self, store: Store) -> Axis:
         with self.stages.device.working():
-            axis = self.stages.fit(lambda: store.columns(("descriptors", "weights")))  # type: ignore[arg-type,return-value]
-            axis = axis._replace(ambiguous=bool(axis.ambiguous))
-        if axis.ambiguous:
-            observer.warn(_AMBIGUOUS)
-        return axis
+            return self.stages.fit(store.descriptors)
 
-    def _decode(self, batch: list[Frame], encoded: Tensors, axis: Axis | None) -> list[Prediction]:
+    def _decode(
+        self, batch: list[Frame], encoded: Tensors, axis: Axis | None, unchecked: Sequence[_Flagged] = ()
+    ) -> list[Prediction]:
+        """The first wait for the device comes here, once all is queued, so `unchecked` batches are checked now."""
         device = self.stages.device
         with device.working():
             tensors = self.stages.decode(encoded, axis)
             maps = device.operations.enlarge(tensors["map"], [frame.size for frame in batch])
-            self._check_finite(batch, tensors)
+            self._check_finite([*unchecked, (batch, tensors["finite"])])
             maps = [full if frame.on_gpu else device.download(full) for frame, full in zip(batch, maps, strict=True)]
             areas = tensors["area"].tolist()
             presence = tensors["presence"].tolist() if "presence" in tensors else [None] * len(batch)
-        ambiguous = axis is not None and axis.ambiguous
+            ambiguous = axis is not None and bool(axis.ambiguous)
         return [
             Prediction(frame.index, full, area < EMPTY_SHARE, score, ambiguous)
             for frame, full, area, score in zip(batch, maps, areas, presence, strict=True)
         ]
 
-    def _check_finite(self, batch: list[Frame], tensors: Tensors) -> None:
-        """This also waits for all work on the stream."""
-        for frame, finite in zip(batch, tensors["finite"].tolist(), strict=True):
-            if not finite:
-                remedy = "Check the weights" if self.precision == "fp32" else "Use --precision fp32"
-                raise NumericalError(f"{frame.name} made the network give NaN or infinity. {remedy}.")
+    def _check_finite(self, batches: Iterable[_Flagged]) -> None:
+        for batch, flags in batches:
+            for frame, finite in zip(batch, flags.tolist(), strict=True):
+                if not finite:
+                    remedy = "Check the weights" if self.precision == "fp32" else "Use --precision fp32"
+                    raise NumericalError(f"{frame.name} made the network give NaN or infinity. {remedy}.")

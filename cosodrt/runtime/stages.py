@@ -36,7 +36,7 @@ class Stages:
     def _run(self, tensors: Tensors, *, decoding: bool) -> None:
         """Add the outputs of the stage's networks to `tensors`, unless they are there already."""
         xp, count = self.device.xp, len(tensors["image"])
-        tensors["finite"] = xp.ones(count, bool)
+        tensors["finite"] = tensors["finite"].copy() if decoding else xp.ones(count, bool)
         for runner in self.runners.values():
             if ("attention" in runner.inputs) != decoding or all(name in tensors for name in runner.outputs):
                 continue

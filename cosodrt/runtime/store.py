@@ -1,7 +1,7 @@
 """Keeps what encode gave until decode needs it: on the device, then in host memory, then on disk."""
 
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import IO
 
 import numpy as np
@@ -46,9 +46,9 @@ class Store:
     def chunk(self, index: int) -> Tensors:
         return {name: self._get(kept) for name, kept in self._chunks[index].items()}
 
-    def columns(self, names: Sequence[str]) -> Iterator[tuple[Array, ...]]:
-        """A pass over some of every chunk's tensors."""
-        return (tuple(self._get(chunk[name]) for name in names) for chunk in self._chunks)
+    def descriptors(self) -> Iterator[tuple[Array, Array]]:
+        """A pass over what fit needs."""
+        return ((self._get(chunk["descriptors"]), self._get(chunk["weights"])) for chunk in self._chunks)
 
     def close(self) -> None:
         self._chunks.clear()

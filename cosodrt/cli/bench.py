@@ -1,0 +1,95 @@
+"""`cosodrt bench`."""
+
+import dataclasses
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from cosodrt.cli import console, options
+from cosodrt.errors import InputError
+
+if TYPE_CHECKING:
+    from cosodrt.evaluation.bench import Timing
+
+app = typer.Typer()
+_HEADER = (
+    "back end",
+    "span",
+    "group",
+    "frame",
+    "runs",
+    "median ms",
+    "p99 ms",
+    "images/s",
+    "host MB",
+    "GPU MB",
+    "stages, ms",
+)
+
+
+def _row(timing: "Timing") -> list[str]:
+    return [
+        *map(str, (timing.backend, timing.span, timing.group, "{}x{}".format(*timing.frame), timing.runs)),
+        *(f"{value:.2f}" for value in (timing.median_ms, timing.p99_ms, timing.images_per_second)),
+        *("" if value is None else f"{value:.0f}" for value in (timing.host_peak_mb, timing.gpu_mb)),
+        ", ".join(f"{name} {value:.2f}" for name, value in (timing.stages_ms or {}).items()),
+    ]
+
+
+@app.command()
+@options.with_loading
+def bench(
+    loading: options.Loading,
+    model: Annotated[str | None, Argument(metavar="[MODEL|BUNDLE]", help=f"{options.MODELS}, or a bundle.")] = None,
+    backend: Annotated[str, Option(help="auto, tensorrt, onnxruntime or torch; several with commas.")] = "auto",
+    groups: Annotated[str, Option(help="Group sizes, with commas.")] = "20",
+    frames: Annotated[str, Option(help="Frame sizes, each a side or HxW, with commas.")] = "256",
+    spans: Annotated[str, Option(help="From device (on a GPU), host and files, with commas.")] = "device,host,files",
+    images: Annotated[Path | None, Option(metavar="DIR", help="Photographs to use. Default: the sample.")] = None,
+    seconds: Annotated[float, Option(min=0, help="How long to repeat each case; at least 3 runs.")] = 3,
+    baseline: Annotated[bool, Option(help="Also time eager PyTorch with library steps.")] = True,
+    as_json: options.Json = False,
+) -> None:
+    """Time a model, beside the same model in eager PyTorch."""
+    from cosodrt import catalog, sample
+    from cosodrt.bundle import open_bundle
+    from cosodrt.evaluation import bench as timing
+    from cosodrt.evaluation.baseline import baseline_of
+    from cosodrt.loading import require_pytorch
+    from cosodrt.recipe import Recipe, parse_size
+    from cosodrt.runtime import selection
+
+    if not all(count.strip().isdecimal() and int(count) for count in groups.split(",")):
+        raise InputError(f"--groups is '{groups}'; expected positive numbers, such as 2,20.")
+    if not set(asked := spans.split(",")) <= set(timing.SPANS):
+        raise InputError(f"--spans is '{spans}'; expected some of {','.join(timing.SPANS)}.")
+    counts, sizes = list(map(int, groups.split(","))), [parse_size(size, 1, 12_000) for size in frames.split(",")]
+    photos = timing.read_photos(images or sample.IMAGES, max(counts))
+    workloads = [timing.Workload(photos, count, size) for count in counts for size in sizes]
+
+    timings: list[Timing] = []
+    for name in backend.split(","):
+        device = selection.select(name, loading.device)[1]
+        if asked == ["device"] and device.gpu is None:
+            raise InputError("The device span needs a GPU. Use --spans host,files.")
+        idle, pipeline = timing.gpu_megabytes(device), dataclasses.replace(loading, backend=name).load()
+        possible = [span for span in asked if span != "device" or device.gpu is not None]
+        timings += [timing.measure(pipeline, work, span, seconds, idle) for work in workloads for span in possible]
+    if baseline:  # last, so that PyTorch's memory is in no other figure
+        require_pytorch("The baseline, unless you pass --no-baseline,")
+        if model is None or model in catalog.MODELS:
+            recipe = Recipe.choose(model, loading.weights, loading.backbone, pipeline.size)
+        else:
+            recipe = Recipe.behind(open_bundle(Path(model)), loading.weights, loading.backbone)
+        with baseline_of(pipeline, recipe) as eager:
+            possible = [span for span in asked if span != "device"] or ["host"]
+            timings += [timing.measure(eager, work, span, seconds, 0) for work in workloads for span in possible]
+
+    machine = timing.machine()
+    if as_json:
+        console.print_json({**pipeline.summary(), **machine, "timings": list(map(dataclasses.asdict, timings))})
+    else:
+        print(pipeline, *(f"{name}: {value}" for name, value in machine.items()), sep="\n")
+        console.print_table(_HEADER, map(_row, timings))

@@ -1,0 +1,136 @@
+"""Timing a pipeline through its public calls."""
+
+import importlib.metadata
+import itertools
+import platform
+import resource
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from cosodrt import images
+from cosodrt.errors import InputError
+from cosodrt.evaluation.profiling import breakdown, predict_quietly
+from cosodrt.images import Size
+from cosodrt.jobs.groups import Group
+from cosodrt.jobs.outputs import Wanted
+from cosodrt.jobs.running import plan_tasks, run_tasks
+from cosodrt.runtime.cpu import cores, shrink_frame
+from cosodrt.runtime.pipeline import Pipeline
+from cosodrt.runtime.protocols import Device
+
+SPANS = ("device", "host", "files")
+_FEWEST_RUNS, _MOST_RUNS = 3, 1000
+_GROUPS_AT_ONCE = {"cpu": 2, "gpu": 16}  # in the files span, where groups overlap
+_PACKAGES = ("cosodrt", "numpy", "torch", "onnxruntime", "cupy", "tensorrt")
+
+
+@dataclass(frozen=True)
+class Workload:
+    photos: Sequence[np.ndarray]
+    group: int
+    frame: Size
+
+    def frames(self) -> list[np.ndarray]:
+        """Distinct arrays, even where the photographs repeat."""
+        return [shrink_frame(photo, self.frame) for photo in itertools.islice(itertools.cycle(self.photos), self.group)]
+
+
+@dataclass(frozen=True)
+class Timing:
+    backend: str
+    precision: str
+    span: str
+    group: int
+    frame: Size
+    runs: int
+    median_ms: float
+    """For one group."""
+    p99_ms: float
+    images_per_second: float
+    host_peak_mb: float
+    """Of the whole process so far."""
+    gpu_mb: float | None
+    """In use on the whole card, less what was before the model loaded. Pools do not shrink, so it is a peak."""
+    stages_ms: dict[str, float] | None
+
+
+def machine() -> dict[str, object]:
+    found = ((package.name, package.version) for package in importlib.metadata.distributions())
+    versions = {name: version for name, version in sorted(found) if name.lower().startswith(_PACKAGES)}
+    return {
+        "cores": cores(),
+        "platform": platform.platform(),
+        "python": platform.python_version(),
+        "versions": versions,
+    }
+
+
+def gpu_megabytes(device: Device) -> float:
+    if device.gpu is None:
+        return 0
+    with device.working():
+        free, total = device.xp.cuda.runtime.memGetInfo()
+    return (total - free) / 1e6
+
+
+@contextmanager
+def _files_call(pipeline: Pipeline, frames: Sequence[np.ndarray], groups: int) -> Iterator[Callable[[], object]]:
+    with tempfile.TemporaryDirectory() as folder:
+        files = tuple(Path(folder, f"{index}.jpg") for index in range(len(frames)))
+        for file, frame in zip(files, frames, strict=True):
+            Image.fromarray(frame).save(file, quality=90)
+        tasks = plan_tasks([Group(str(index), files) for index in range(groups)], Path(folder, "maps"), Wanted())
+
+        def call() -> None:
+            for report in run_tasks(pipeline, tasks):
+                if report.error:
+                    raise InputError(report.error)
+
+        yield call
+
+
+def _seconds(call: Callable[[], object], budget: float) -> list[float]:
+    """After a warm-up. `predict` returns only when the device has finished."""
+    call()
+    times: list[float] = []
+    while len(times) < _FEWEST_RUNS or (sum(times) < budget and len(times) < _MOST_RUNS):
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return times
+
+
+def measure(pipeline: Pipeline, workload: Workload, span: str, budget: float, idle_gpu_mb: float) -> Timing:
+    """Repeat the workload for about `budget` seconds. `idle_gpu_mb` is `gpu_megabytes` before loading."""
+    device, frames, stages = pipeline.stages.device, workload.frames(), None
+    if span == "files":
+        groups = _GROUPS_AT_ONCE["cpu" if device.gpu is None else "gpu"]
+        with _files_call(pipeline, frames, groups) as call:
+            times = np.divide(_seconds(call, budget), groups)
+    else:
+        if span == "device":
+            with device.working():
+                frames = [device.xp.asarray(frame) for frame in frames]
+        times = np.array(_seconds(lambda: predict_quietly(pipeline, frames), budget))
+        stages = breakdown(pipeline, frames, max(1, len(times) // 10))
+    median, p99 = (1000 * np.percentile(times, (50, 99))).tolist()
+    return Timing(
+        *(pipeline.backend, pipeline.precision, span, workload.group, workload.frame, len(times), median, p99),
+        images_per_second=1000 * workload.group / median,
+        host_peak_mb=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6,
+        gpu_mb=None if device.gpu is None else gpu_megabytes(device) - idle_gpu_mb,
+        stages_ms=stages,
+    )
+
+
+def read_photos(folder: Path, most: int) -> list[np.ndarray]:
+    if not folder.is_dir() or not (files := images.list_images(folder)):
+        raise InputError(f"{folder} is not a folder of images. Give one with --images, or leave it out.")
+    return [images.read_photo(file).pixels for file in files[:most]]

@@ -1,0 +1,28 @@
+import json
+
+import pytest
+
+
+def test_times_every_case_beside_its_baseline(cli, slim_bundle):
+    run = cli(
+        "bench", slim_bundle.folder, "--device", "cpu", "--groups", 2, "--frames", "40x60", "--seconds", 0, "--json"
+    )
+    result = json.loads(run.stdout)
+    assert result["device"] == "cpu" and "numpy" in result["versions"]
+    cases = [(timing["backend"], timing["span"], timing["frame"], timing["runs"]) for timing in result["timings"]]
+    assert cases == [
+        (backend, span, [40, 60], 3) for backend in ("onnxruntime", "pytorch+libraries") for span in ("host", "files")
+    ]
+    stages = {"shrink", "encoder", "pca", "superpixels", "ranking", "crf", "enlarge", "other"}
+    assert set(result["timings"][0]["stages_ms"]) == set(result["timings"][2]["stages_ms"]) == stages
+
+
+def test_prints_a_table(cli, slim_bundle):
+    run = cli("bench", slim_bundle.folder, "--groups", 1, "--spans", "host", "--seconds", 0, "--no-baseline")
+    assert "median ms" in run.stdout and "precision fp16" in run.stdout and "pytorch" not in run.stdout
+
+
+@pytest.mark.parametrize("option", ["--groups=0", "--frames=big", "--spans=disk", "--images=absent"])
+def test_bad_options_get_a_clear_error(cli, option):
+    run = cli("bench", option)
+    assert run.returncode == 1 and option.split("=")[1] in run.stderr

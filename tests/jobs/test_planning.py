@@ -1,0 +1,88 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cosodrt.errors import InputError
+from cosodrt.jobs.groups import find_groups
+from cosodrt.jobs.outputs import Wanted, output_names
+from cosodrt.jobs.running import plan_tasks
+
+
+@pytest.fixture
+def tree(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ["set/a/1.jpg", "set/a/2.jpg", "set/b/1.png", "set/none/x.txt", "set/__MACOSX/1.jpg", "other/a/3.jpg"]:
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).touch()
+
+
+def found(*paths, out="out"):
+    return {
+        group.name: [path.name for path in group.images] for group in find_groups(list(map(Path, paths)), Path(out))
+    }
+
+
+def test_what_counts_as_a_group(tree, caplog):
+    assert found("set/a") == found("set/a/1.jpg", "set/a/2.jpg", "set/a/1.jpg") == {"": ["1.jpg", "2.jpg"]}
+    assert found("set") == found("set/a", "set/b") == {"a": ["1.jpg", "2.jpg"], "b": ["1.png"]}
+    assert "set/none holds no images" in caplog.text
+
+
+def test_a_mixed_folder_says_what_was_left(tree, caplog):
+    Path("set/cover.jpg").touch()
+    assert found("set") == {"": ["cover.jpg"]}
+    assert "left out: a, b, none" in caplog.text
+
+
+def test_the_output_folder_is_not_read_back(tree):
+    assert found("set", out="set/../set/b") == {"a": ["1.jpg", "2.jpg"]}
+
+
+@pytest.mark.parametrize(
+    ("paths", "message"),
+    [
+        (["set/none"], "holds no images"),
+        (["absent"], "does not exist"),
+        (["set/a", "set/b/1.png"], "among files"),
+        (["set/a", "other/a"], "2 folders are named 'a'"),
+    ],
+)
+def test_bad_paths_get_a_clear_error(tree, paths, message):
+    with pytest.raises(InputError, match=message):
+        found(*paths)
+
+
+@pytest.mark.parametrize(
+    ("source", "out", "message"),
+    [
+        ("set/b", "set/b", "among the inputs"),
+        ("set", "set", "among the inputs"),
+        ("set/a", "alias", "among the inputs"),
+        ("links", "set/b", "would replace the input links/1.png"),
+        ("set/a", "set/b/1.png/maps", "is a file"),
+    ],
+)
+def test_outputs_never_land_on_inputs(tree, source, out, message):
+    Path("alias").symlink_to("set/a")
+    Path("links").mkdir()
+    Path("links/1.png").symlink_to("../set/b/1.png")
+    with pytest.raises(InputError, match=message):
+        plan_tasks(find_groups([Path(source)]), Path(out), Wanted())
+
+
+def test_a_missing_prior_map_names_its_image(tree):
+    with pytest.raises(InputError, match=r"2\.jpg: no prior map"):
+        plan_tasks(find_groups([Path("set/a")]), Path("out"), Wanted(), prior_maps=Path("set/b"))
+
+
+@given(
+    st.lists(
+        st.sampled_from(["a.jpg", "a.png", "A.JPG", "x/a.jpg", "a.jpg.png", "a.jpg-2.bmp", "b.c.jpg"]), unique=True
+    )
+)
+def test_no_two_images_share_an_output(names):
+    outputs = output_names(list(map(Path, names)))
+    assert len({name.lower() for name in outputs}) == len(names)
+    assert ("b.c.jpg" in names) == ("b.c.png" in outputs)

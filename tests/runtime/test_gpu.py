@@ -1,0 +1,41 @@
+"""Whole pipelines on a GPU, against the CPU."""
+
+import numpy as np
+import pytest
+
+import cosodrt
+from tests.backends import GPU_BACKENDS, require_backend
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture(scope="module", params=GPU_BACKENDS)
+def backend(request):
+    return require_backend(request.param, "cuda")
+
+
+@pytest.fixture(scope="module", params=["dino", "slim"])
+def pipelines(request, backend):
+    bundle = request.getfixturevalue(f"{request.param}_bundle")
+    return cosodrt.load(bundle.folder, backend=backend, device="cuda", max_batch=4), request.getfixturevalue(
+        request.param
+    )
+
+
+@pytest.mark.parametrize("count", [1, 4, 5])
+def test_maps_match_the_cpus(pipelines, cups, count):
+    for found, expected in zip(*(pipeline.predict(cups[:count]) for pipeline in pipelines), strict=True):
+        assert isinstance(found, np.ndarray)
+        assert np.abs(found.astype(int) - expected).mean() < 0.5
+
+
+def test_gpu_frames_give_gpu_maps_that_a_later_call_leaves_alone(pipelines, cups):
+    import cupy
+
+    gpu = pipelines[0]
+    with cupy.cuda.Stream(non_blocking=True):
+        maps = gpu.predict([255 - (255 - cupy.asarray(cup)) for cup in cups])
+    gpu.predict([cupy.asarray(cup[::-1]) for cup in cups])
+    for found, expected in zip(maps, gpu.predict(cups), strict=True):
+        assert isinstance(found, cupy.ndarray)
+        assert np.abs(found.get().astype(int) - expected).max() <= 1

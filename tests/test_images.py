@@ -1,0 +1,131 @@
+"""Files as people save them give the pixels of the clean image, upright."""
+
+import io
+import struct
+import sys
+import zlib
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import ExifTags, Image
+
+from cosodrt import images
+from cosodrt.errors import InputError, MissingExtraError
+from cosodrt.runtime.cpu import shrink_frame
+
+TURN = Image.Transpose
+STORED_AS = {2: TURN.FLIP_LEFT_RIGHT, 3: TURN.ROTATE_180, 4: TURN.FLIP_TOP_BOTTOM, 5: TURN.TRANSPOSE}
+STORED_AS |= {6: TURN.ROTATE_90, 7: TURN.TRANSVERSE, 8: TURN.ROTATE_270}
+
+
+@pytest.fixture(scope="module")
+def clean(cups):
+    return Image.fromarray(cups[4])
+
+
+def saved(image, kind, **options):
+    buffer = io.BytesIO()
+    image.save(buffer, kind, **options)
+    return images.Encoded(buffer.getvalue(), "photo.jpg")
+
+
+def error(found, expected):
+    return np.abs(found.astype(int) - np.asarray(expected)).mean()
+
+
+@pytest.mark.parametrize(
+    ("mode", "kind", "options", "allowed"),
+    [
+        ("RGB", "JPEG", {"progressive": True, "quality": 95}, 1.5),
+        ("CMYK", "JPEG", {"quality": 95}, 1.5),
+        ("RGBA", "PNG", {}, 0),
+        ("P", "PNG", {}, 0),
+        ("L", "PNG", {}, 0),
+        ("LA", "PNG", {}, 0),
+        ("1", "PNG", {}, 0),
+        ("RGB", "WEBP", {"lossless": True}, 0),
+        ("RGB", "TIFF", {"compression": "tiff_lzw"}, 0),
+        ("CMYK", "TIFF", {}, 0),
+        ("RGB", "BMP", {}, 0),
+    ],
+)
+def test_formats_and_modes(clean, mode, kind, options, allowed):
+    image = clean.convert(mode)
+    assert error(images.read_photo(saved(image, kind, **options)).pixels, image.convert("RGB")) <= allowed
+
+
+@pytest.mark.parametrize("kind", ["PNG", "TIFF"])
+def test_16_bit_grey_is_rescaled(clean, kind):
+    grey = clean.convert("L")
+    deep = Image.fromarray(np.asarray(grey).astype(np.uint16) * 257)
+    assert error(images.read_photo(saved(deep, kind)).pixels, grey.convert("RGB")) == 0
+
+
+def test_transparent_parts_are_white(clean):
+    image = clean.convert("RGBA")
+    image.paste((255, 0, 0, 0), (0, 0, 50, 50))
+    assert (images.read_photo(saved(image, "PNG")).pixels[:50, :50] == 255).all()
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "WEBP"])
+@pytest.mark.parametrize("needed", [None, (32, 32)])
+def test_every_orientation_comes_upright(clean, orientation, kind, needed):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    stored = clean.transpose(STORED_AS[orientation]) if orientation > 1 else clean
+    photo = images.read_photo(saved(stored, kind, exif=exif, **({} if kind == "TIFF" else {"quality": 95})), needed)
+    assert photo.size == (clean.height, clean.width)
+    assert (photo.pixels.shape[:2] != photo.size) == (kind == "JPEG" and needed is not None)
+    assert error(shrink_frame(photo.pixels, (32, 32)), shrink_frame(np.asarray(clean), (32, 32))) < 1.5
+
+
+def test_odd_metadata_does_not_spoil_a_photograph(clean):
+    orientation = struct.pack("<HHIHH", 0x0112, 3, 1, 6, 0)
+    text_for_a_number = struct.pack("<HHI4s", 0x011A, 2, 3, b"72\0\0")
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + orientation + text_for_a_number + bytes(4)
+    photo = images.read_photo(saved(clean.transpose(TURN.ROTATE_90), "JPEG", exif=exif, quality=95))
+    assert error(photo.pixels, clean) < 1.5
+    assert error(images.read_photo(saved(clean, "PNG", exif=b"Exif\0\0rubbish")).pixels, clean) == 0
+
+
+def test_heic_is_read_with_its_extra(clean):
+    pytest.importorskip("pillow_heif").register_heif_opener()
+    assert error(images.read_photo(saved(clean, "HEIF", quality=95)).pixels, clean) < 3
+
+
+def test_heic_is_refused_by_name_without_its_extra(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    monkeypatch.setattr(images, "_formats", lambda: ["JPEG"])
+    (tmp_path / "IMG_1.HEIC").write_bytes(b"\0\0\0\x18ftypheic" + bytes(50))
+    with pytest.raises(MissingExtraError, match=r"IMG_1\.HEIC needs the 'heic' extra"):
+        images.read_photo(*images.list_images(tmp_path))
+
+
+@pytest.mark.parametrize("side", [13_000, 30_000])
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+def test_too_many_pixels_are_refused_from_the_header(side):
+    data = bytearray(saved(Image.new("RGB", (1, 1)), "PNG").data)
+    data[16:24] = struct.pack(">II", side, side)
+    data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
+    with pytest.raises(InputError, match=r"huge\.png .*160 megapixels"):
+        images.read_photo(images.Encoded(bytes(data), "huge.png"))
+
+
+@given(share=st.floats(0, 0.9), kind=st.sampled_from(["JPEG", "PNG", "WEBP", "BMP"]))
+def test_a_truncated_file_is_an_error_that_names_it(clean, share, kind):
+    data = saved(clean.reduce(4), kind).data
+    with pytest.raises(InputError, match=r"cut\.jpg"):
+        images.read_photo(images.Encoded(data[: int(share * len(data))], "cut.jpg"))
+
+
+def test_listing_passes_over_what_is_no_photograph(tmp_path):
+    wanted = ["A.JPG", "b.v2.jpeg", "broken.png", "ü 猫.webp"]
+    for name in [*wanted, "Thumbs.db", ".DS_Store", "._A.JPG", "notes.txt"]:
+        (tmp_path / name).touch()
+    (tmp_path / "broken.png").unlink()
+    (tmp_path / "broken.png").symlink_to("nowhere")
+    (tmp_path / "folder.jpg").mkdir()
+    assert [path.name for path in images.list_images(tmp_path)] == wanted
