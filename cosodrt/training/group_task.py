@@ -23,9 +23,9 @@ from cosodrt.training.task import Job, Scores, score
 from cosodrt.training.views import ComposedViews
 
 _LONE, _STRANGER = 0.12, 0.22  # shares of the samples; the rest are members of their group
-_MEMBER_COSINE, _STRANGER_COSINE = 0.6, 0.5  # of an object with the axis; in between it is not judged
+_MEMBER_COSINE, _STRANGER_COSINE = 0.52, 0.44  # of an object with the axis; in between it is not judged
 _TRIES = 3
-_FOREIGN, _DOUBTFUL = 0.45, 0.3  # how much better a token fits some other kind of object than the axis
+_FOREIGN, _DOUBTFUL = 0.3, 0.2  # how much better a token fits some other kind of object than the axis
 _UNLABELLED_COSINE = 0.45
 _CENTRE_IMAGES = 1024
 
@@ -86,7 +86,7 @@ class GroupTask(HeadTask):
         absent = torch.from_numpy(strangers).to(cover.device)
         axes, settled = torch.zeros_like(near), torch.zeros_like(absent)
         for _ in range(_TRIES):
-            axes = torch.where(settled[:, None], axes, self.objects.draw_axes(near, tokens, strangers, random))
+            axes = torch.where(settled[:, None], axes, self.objects.draw_axes(tokens, strangers, random))
             cosines = (near * axes).sum(1)
             settled = torch.where(absent, cosines < _STRANGER_COSINE, cosines > _MEMBER_COSINE)
         return axes

@@ -74,13 +74,15 @@ class Objects:
         order = (embeddings @ self.embeddings.T).topk(int(ranks.max()) + 1).indices
         return order.gather(1, torch.from_numpy(ranks).to(order.device))
 
-    def draw_axes(self, near: Tensor, tokens: Tensor, strangers: np.ndarray, random: Generator) -> Tensor:
-        """The axis of a random group for each of N objects, given as embeddings and sampled tokens.
+    def draw_axes(self, tokens: Tensor, strangers: np.ndarray, random: Generator) -> Tensor:
+        """The axis of a random group for each of N objects, given by their sampled tokens.
 
-        A group forms around one of the object's neighbours; for a stranger, around a more distant object.
-        As at run time, the object is in its group either way.
+        A group forms around an object that is like some part of this one, such as the horse under a rider;
+        for a stranger, around a more distant object. As at run time, the object is in its group either way.
         """
-        count, total = len(near), len(self.embeddings)
+        count, total = len(tokens), len(self.embeddings)
+        part = (tokens[:, random.integers(_KEPT_TOKENS), None] @ tokens.mT).clamp(min=0)
+        near = embed(tokens, part).squeeze(1)
         reach = log_uniform(random, min(4, total), min(total, max(4, math.ceil(_WIDEST_REACH * total))), count)
         far = log_uniform(random, reach, np.maximum(reach, total // 4), count)
         ranks = np.where(strangers, far - 1, random.integers(reach))
