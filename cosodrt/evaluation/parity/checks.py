@@ -16,6 +16,7 @@ OUTPUT_STAGES = {
     "logit": "refinement",
 }
 
+_HALF_LOGITS = 1e-2  # full-size logits err less than features, and a fault in a late layer can give only 2e-2
 _KERNEL_ALLOWANCE = 5e-3  # of a map; on a GPU, a few pixels join another superpixel or lattice cell
 _HALF_A_LEVEL = 2e-3  # a GPU enlarges in floats, and OpenCV in fixed point
 
@@ -35,23 +36,27 @@ FIRST_LAYER = Check("preprocessing", "first layer's input", "relative", 2e-3)
 ENLARGING = Check("final map", "enlarging", "largest, in levels", 1)
 
 
-def output_check(name: str, tolerance: float) -> Check:
-    return Check(OUTPUT_STAGES[name], name, "relative", tolerance)
+def output_checks(manifest: Manifest, precision: str) -> dict[str, Check]:
+    """For each output of the networks. Only a quantised bundle says for itself what it may lose."""
+    checks = {}
+    for network in manifest.networks.values():
+        for name in network.outputs:
+            stage, tolerance = OUTPUT_STAGES[name], TOLERANCES.get(precision, network.tolerance)
+            if precision == "fp16" and name in ("prior", "logit"):
+                tolerance = _HALF_LOGITS
+            checks[name] = Check(stage, name, "relative", tolerance)
+    return checks
 
 
-def axis_check(tolerance: float) -> Check:
-    return Check("principal axis", "direction", "distance", tolerance)
+def axis_check(features: float) -> Check:
+    """An eigenvector moves by the features' error over the gap to the next eigenvalue. A flipped one is 2 away."""
+    return Check("principal axis", "direction", "distance", min(3 * features, 1))
 
 
 def checks_for(manifest: Manifest, precision: str, refinement: Refinement, on_gpu: bool) -> dict[str, Check]:
     """The checks whose tolerance follows the precision that runs, by the name of what they compare."""
-    allowed = {
-        output: TOLERANCES.get(precision, network.tolerance)
-        for network in manifest.networks.values()
-        for output in network.outputs
-    }
-    checks = {name: output_check(name, tolerance) for name, tolerance in allowed.items()}
-    widest = max(allowed.values())
+    checks = output_checks(manifest, precision)
+    widest = max(TOLERANCES.get(precision, network.tolerance) for network in manifest.networks.values())
     maps = widest / 3 + _KERNEL_ALLOWANCE * (on_gpu and (refinement.use_ranking or refinement.use_crf))
     checks["axis"] = axis_check(widest)
     checks["attention"] = Check("principal axis", "attention", "root mean square", widest)

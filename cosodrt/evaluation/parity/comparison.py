@@ -13,7 +13,7 @@ from cosodrt.evaluation.metrics import Tally, score
 from cosodrt.evaluation.parity import oracles
 from cosodrt.evaluation.parity.checks import ENLARGING, OUTPUT_STAGES, RESIZE, Check
 from cosodrt.evaluation.parity.findings import Case, Findings
-from cosodrt.evaluation.parity.preprocessing import levels_apart, resize_error
+from cosodrt.evaluation.parity.preprocessing import levels_apart, outputs_of, resize_error
 from cosodrt.evaluation.parity.recording import RecordedGroup, read_tensors
 from cosodrt.runtime import pca
 from cosodrt.runtime.arrays import sigmoid
@@ -72,7 +72,17 @@ class Comparison:
         self._pipeline, self._checks, self._findings = pipeline, checks, findings
         self._tallies = Tally(), Tally()
 
+    def _head_alone(self, found: Tensors, expected: Tensors) -> Tensors:
+        """What a head gives for the reference's attention. An uncertain axis is no fault of the head's."""
+        stages = self._pipeline.stages
+        for runner in stages.runners.values():
+            if "attention" in runner.inputs:
+                inputs = {name: (expected if name == "attention" else found)[name][None] for name in runner.inputs}
+                return {name: output[0] for name, output in outputs_of(runner, stages.device, inputs).items()}
+        return {}
+
     def _compare_tensors(self, found: Tensors, expected: Tensors, image: str) -> None:
+        found = found | self._head_alone(found, expected)
         errors = {
             name: relative_error(found[name][None], expected[name][None])[0] for name in OUTPUT_STAGES if name in found
         }

@@ -82,7 +82,7 @@ def _record(stages: Stages, group: Group, folder: Path, advance: Callable[[float
             store.add(_finite(stages.encode(image[None]), photo))
             advance(1)
         if grouping and len(files) > 1:
-            axis = oracles.principal_axis(lambda: store.columns(("descriptors", "weights")), grouping)  # type: ignore[arg-type,return-value]
+            axis = oracles.principal_axis(store.descriptors, grouping)
         for index, (photo, file) in enumerate(zip(group.images, files, strict=True)):
             tensors = _finite(stages.decode(store.chunk(index), axis), photo)
             kept = {name: tensor[0] for name, tensor in tensors.items() if name in _KEPT}

@@ -12,7 +12,7 @@ from cosodrt import catalog
 from cosodrt.bundle import Bundle
 from cosodrt.errors import NumericalError
 from cosodrt.evaluation.parity import oracles
-from cosodrt.evaluation.parity.checks import axis_check, checks_for, output_check
+from cosodrt.evaluation.parity.checks import axis_check, checks_for, output_checks
 from cosodrt.evaluation.parity.comparison import Comparison, draw_case
 from cosodrt.evaluation.parity.findings import Findings
 from cosodrt.evaluation.parity.preprocessing import check_preprocessing, outputs_of
@@ -72,6 +72,10 @@ def load_subject(bundle: Bundle, **options: Any) -> Pipeline:
     return pipeline
 
 
+def _precision(bundle: Bundle, pipeline: Pipeline) -> str:
+    return "fp32" if pipeline.backend == "torch" else bundle.manifest.precision
+
+
 def _start(pipeline: Pipeline, reference: str) -> Findings:
     findings = Findings(pipeline.summary(), reference)
     if pipeline.backend == "torch":
@@ -93,7 +97,7 @@ def verify_recording(
 ) -> Findings:
     """Every stage on every image. `masks` are those of `find_masks`, and `advance` counts images."""
     findings, stages = _start(pipeline, recording.origin), pipeline.stages
-    precision = "fp32" if pipeline.backend == "torch" else bundle.manifest.precision
+    precision = _precision(bundle, pipeline)
     checks = checks_for(bundle.manifest, precision, stages.method.refinement, stages.device.gpu is not None)
     check_preprocessing(bundle, pipeline, recording.sample, findings)
     comparison = Comparison(pipeline, checks, findings)
@@ -124,12 +128,12 @@ def verify_stored(bundle: Bundle, pipeline: Pipeline) -> Findings:
     findings.images = len(sample["image"])
     names = [f"stored image {index + 1}" for index in range(findings.images)]
     check_preprocessing(bundle, pipeline, sample, findings)
-    found = {}
-    for network, runner in pipeline.stages.runners.items():
+    checks, found = output_checks(bundle.manifest, _precision(bundle, pipeline)), {}
+    for runner in pipeline.stages.runners.values():
         for name, output in outputs_of(runner, pipeline.stages.device, sample).items():
             found[name] = output
             for image, error in zip(names, relative_error(output, sample[name]), strict=True):
-                findings.add(output_check(name, bundle.network(network).tolerance), error, image)
+                findings.add(checks[name], error, image)
     _check_solver(pipeline, sample["image"], findings)
 
     last = "logit" if "logit" in found else "prior"
