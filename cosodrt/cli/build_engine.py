@@ -15,8 +15,9 @@ def build_engine(
     bundle: options.BundleFolder,
     max_batch: options.MaxBatch = None,
     workspace: Annotated[
-        int, Option(min=1, max=2**20, metavar="MIB", help="The most scratch memory for a layer.")
-    ] = 2048,
+        int | None,
+        Option(min=1, max=2**20, metavar="MIB", help="The most scratch memory. Default: 2 KiB a pixel of the batch."),
+    ] = None,
     target: Annotated[
         str | None,
         Option(metavar="smNN", help="With TensorRT-RTX: build for this kind of GPU, with none here."),

@@ -1,5 +1,6 @@
 """An ONNX graph to a serialised engine, on the API that TensorRT 10.3 to 11 and TensorRT-RTX share."""
 
+import math
 import platform
 import re
 from collections.abc import Callable
@@ -14,9 +15,8 @@ from cosodrt.files import write_atomically
 from cosodrt.images import Size
 from cosodrt.manifest import Network
 
-DEFAULT_WORKSPACE = 2048
-"""MiB. TensorRT's own default is the whole GPU, which on a Jetson is also the host's memory."""
 _USUAL_BATCH, _USUAL_PIXELS = 20, 256 * 256
+_WORKSPACE_PER_PIXEL, _LEAST_WORKSPACE = 2048, 1 << 30  # bytes; SAC-Net needs the most, about 1,400 a pixel
 _WIDEST = 128  # elements for each input pixel in a network's largest tensor, which must stay under 2³¹
 
 
@@ -66,7 +66,8 @@ class Target:
 @dataclass(frozen=True)
 class BuildSettings:
     max_batch: int
-    workspace: int = DEFAULT_WORKSPACE
+    workspace: int | None = None
+    """MiB; by default in step with the batch. TensorRT's own default is all of the GPU, a Jetson's whole memory."""
     progress: Callable[[float], None] = lambda share: None
     """Called with the share of the build that has been done since the last call."""
 
@@ -99,7 +100,9 @@ def _monitor(trt: Any, advance: Callable[[float], None]) -> Any:
 
 def _configure(builder: Any, target: Target, network: Network, settings: BuildSettings) -> Any:
     trt, config = target.library.trt, builder.create_builder_config()
-    config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, settings.workspace << 20)
+    pixels = settings.max_batch * math.prod(network.inputs["image"].shape[1:3])
+    workspace = settings.workspace << 20 if settings.workspace else max(_WORKSPACE_PER_PIXEL * pixels, _LEAST_WORKSPACE)
+    config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, workspace)
     config.max_aux_streams = 0
     if network.fixed_batch is None:
         profile = builder.create_optimization_profile()

@@ -93,7 +93,7 @@ def install_engines(
     device: str,
     architecture: str | None,
     max_batch: int | None,
-    workspace: int,
+    workspace: int | None,
     progress: Callable[[float], None],
 ) -> dict[str, Path]:
     """Build into the bundle, for `device` or for an `architecture` that is not here. `progress` counts networks.
