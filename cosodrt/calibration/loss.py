@@ -14,21 +14,23 @@ from cosodrt.runtime.state import GroupState
 
 QUIET = Observer(warn=lambda message: None)
 """A batch that is ambiguous, or of one image, still serves to calibrate."""
+_CUTS = (25, 127, 229)
+"""The true mask may hold what the original doubts, or leave it out. One cut alone misses changes in those parts."""
 
 
 class Loss(NamedTuple):
     s: float
-    """The mean change in an image's S-measure, up or down, with the original's map cut at a half as the mask."""
+    """The mean change in an image's S-measure, up or down, against whichever cut of the original's map shows most."""
     mae: float
     """The mean difference between the two maps, from 0 to 1."""
 
 
 def compare(found: np.ndarray, original: np.ndarray) -> Loss:
-    mask = original > 127
     mae = float(np.abs(found.astype(np.int16) - original).mean()) / 255
-    if not mask.any():  # scoring stretches a map, and would make an object of the faintest noise
-        return Loss(mae, mae)
-    return Loss(abs(score(original, mask).s - score(found, mask).s), mae)
+    masks = [original > cut for cut in _CUTS]
+    # Against an empty mask, scoring would stretch the faintest noise into an object.
+    changes = [abs(score(original, mask).s - score(found, mask).s) if mask.any() else mae for mask in masks]
+    return Loss(max(changes), mae)
 
 
 def _predict(pipeline: Pipeline, batch: Batch, state: GroupState | None) -> Maps:

@@ -18,7 +18,7 @@ def calibrate(
     paths: options.Images,
     out: Annotated[Path, Option("--out", "-o", metavar="BUNDLE2", help="The folder to write.")],
     precision: Annotated[Literal["int8", "fp8"], Option(help="FP8 needs an Ada or Hopper GPU, or newer.")] = "int8",
-    tolerance: Annotated[float, Option(help="The most that S may change against the original's maps.")] = 0.01,
+    tolerance: Annotated[float, Option(help="The most that S may change against the original's maps.")] = 0.005,
     max_images: Annotated[int, Option(min=4, help="Use a sample of this many, if there are more.")] = 96,
     ranking: options.Ranking = None,
     crf: options.Crf = None,

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from cosodrt.calibration.calibrator import fewest_kept
 from cosodrt.calibration.loss import compare
 from cosodrt.calibration.sampling import count, split
+from cosodrt.evaluation.metrics import score
 from cosodrt.jobs.groups import Group
 
 
@@ -52,3 +53,12 @@ def test_the_loss_sees_a_missed_and_an_invented_object_but_not_faint_noise():
     assert compare(empty, square).s > 0.5
     assert compare(square, empty) == pytest.approx((0.25, 0.25))
     assert compare(faint, empty).s < 0.001
+
+
+def test_the_loss_covers_a_doubtful_object_whichever_way_the_truth_lies():
+    original = np.zeros((20, 20), np.uint8)
+    original[2:8, 2:8], original[12:18, 12:18] = 255, 140
+    found = np.where(original == 140, 115, original).astype(np.uint8)
+    changes = [abs(score(found, truth).s - score(original, truth).s) for truth in (original == 255, original > 0)]
+    assert changes[0] != changes[1]
+    assert compare(found, original).s >= max(changes)
