@@ -1,0 +1,105 @@
+"""`cosodrt stream`."""
+
+import dataclasses
+import json
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TextIO
+
+import typer
+from typer import Argument, Option
+
+from cosodrt.cli import console, options
+
+if TYPE_CHECKING:
+    from cosodrt.video import Marked
+
+app = typer.Typer()
+
+
+@contextmanager
+def _stop_signals() -> Iterator[list[int]]:
+    """Collects Ctrl-C, a service manager's stop or a hang-up, so that the frame in hand is finished.
+
+    A second one acts at once.
+    """
+    received: list[int] = []
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    previous = {number: handler for number in numbers if (handler := signal.getsignal(number)) != signal.SIG_IGN}
+
+    def note(number: int, _: object) -> None:
+        received.append(number)
+        signal.signal(number, previous[signal.Signals(number)])
+
+    for number in previous:
+        signal.signal(number, note)
+    try:
+        yield received
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def _claim_stdout() -> TextIO:
+    """Stdout for results alone. What native code prints there, as Jetson's camera plug-in does, goes to stderr."""
+    if sys.stdout is sys.__stdout__:
+        sys.stdout = os.fdopen(os.dup(1), "w")
+        os.dup2(2, 1)
+    return sys.stdout
+
+
+def _line(marked: "Marked", written: Path | None) -> str:
+    presence = None if marked.presence is None else round(marked.presence, 4)
+    height, width = marked.map.shape
+    line = {"index": marked.index, "time": round(marked.time, 3), "width": width, "height": height}
+    return json.dumps(line | {"box": marked.box, "presence": presence} | ({"map": str(written)} if written else {}))
+
+
+@app.command()
+@options.with_loading
+def stream(
+    loading: options.Loading,
+    source: Annotated[str, Argument(metavar="SOURCE", help="A video file, a camera number or a GStreamer pipeline.")],
+    state: Annotated[
+        Path | None, Option(metavar="FILE", help="From `cosodrt fit`. Single-image models take none.")
+    ] = None,
+    out: Annotated[Path | None, Option("--out", "-o", metavar="DIR", help="Also write each map as a PNG file.")] = None,
+    overlay: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write an .mp4 or .mov video with the object tinted.")
+    ] = None,
+    limit: Annotated[int | None, Option(min=1, max=2**62, metavar="N", help="Stop after this many frames.")] = None,
+    live: Annotated[
+        bool | None, Option("--live/--every-frame", help="Skip to the newest frame, or not. Default: by the source.")
+    ] = None,
+) -> None:
+    """Mark a fitted object in a video or a camera's frames. Prints one line of JSON for each."""
+    from cosodrt import catalog, video
+    from cosodrt.runtime.state import GroupState
+
+    parsed = video.Source.parse(source)
+    fitted = GroupState.load(state) if state else None
+    maps = video.MapFolder(out) if out else None
+    recording = video.OverlayVideo(overlay, [*parsed.files(), *filter(None, [state])]) if overlay else None
+    if fitted and fitted.model in catalog.MODELS and loading.model is None and loading.weights is None:
+        loading = dataclasses.replace(loading, model=fitted.model)
+    pipeline, lines = loading.load(), _claim_stdout()
+
+    count = seen = 0
+    with (
+        _stop_signals() as received,
+        recording or nullcontext(),
+        closing(video.stream(pipeline, parsed, fitted, limit=limit, live=live, stop=lambda: bool(received))) as frames,
+    ):
+        for marked in frames:
+            print(_line(marked, maps.write(marked) if maps else None), file=lines, flush=True)
+            if recording:
+                recording.write(marked)
+            count, seen = count + 1, marked.index + 1
+    skipped = f", and passed over {seen - count} to keep up" if seen > count else ""
+    console.say(f"Marked {count} frame{'s' * (count != 1)}{skipped}.")
+    if received:
+        raise typer.Exit(128 + received[0])

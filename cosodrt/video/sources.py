@@ -1,0 +1,125 @@
+"""What a user names as a video source, and opening it."""
+
+import glob
+import os
+import re
+import shlex
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+from urllib.parse import unquote, urlsplit
+
+from cosodrt import images
+from cosodrt.errors import InputError, MissingExtraError
+from cosodrt.runtime.cpu import opencv
+
+Given = int | str | os.PathLike[str]
+_SINK = " ! videoconvert ! video/x-raw,format=BGR ! appsink sync=false max-buffers=1"
+_IS_LIVE = r"(?i)is[-_]live\s*=\s*(true|yes|1)"
+_EXPECTED = 'a video file, a camera number, or a GStreamer pipeline such as "v4l2src ! videoconvert"'
+_REMEDIES = {
+    "file": "Check that it is a whole video, in a format that FFmpeg reads.",
+    "camera": "Check that it is plugged in, free, and yours to read. A CSI camera needs a GStreamer pipeline.",
+    "pipeline": "To see why, run it with gst-launch-1.0 and a fakesink at its end.",
+}
+
+
+def has_gstreamer() -> bool:
+    cv2 = opencv()
+    return cv2.videoio_registry.hasBackend(cv2.CAP_GSTREAMER)
+
+
+def check_encodable(text: str, what: str) -> None:
+    """OpenCV crashes on a name that is not UTF-8."""
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise InputError(f"{what} has a name that is not UTF-8, which OpenCV cannot open. Rename it.") from None
+
+
+@dataclass(frozen=True)
+class Source:
+    kind: Literal["file", "camera", "pipeline"]
+    address: int | str = field(repr=False)
+
+    def __post_init__(self) -> None:
+        check_encodable(str(self.address), f"The source, {self},")
+
+    def __str__(self) -> str:
+        """Never a pipeline's text, which may hold a camera's password."""
+        return {"file": f"{self.address}", "camera": f"camera {self.address}"}.get(self.kind, "the GStreamer pipeline")
+
+    @classmethod
+    def parse(cls, given: "Given | Source") -> "Source":
+        """Refuses all that can be refused without opening it."""
+        if isinstance(given, Source):
+            return given
+        if not isinstance(given, int | str | os.PathLike):
+            raise InputError(f"The source is a {type(given).__name__}; expected {_EXPECTED}.")
+        text = str(given) if isinstance(given, int) else os.fspath(given)
+        if not isinstance(given, os.PathLike):
+            if re.fullmatch(r"[0-9]{1,2}", text):  # OpenCV reads the hundreds as the number of a back end
+                return cls("camera", int(text))
+            if "!" in text and not os.path.exists(text):  # noqa: PTH110 - Path.exists raises on a long text
+                return cls._pipeline(text)
+            if "://" in text:
+                raise InputError(
+                    f"The source is a URL; expected {_EXPECTED}. For a network camera, give "
+                    '"uridecodebin uri=URL ! videoconvert".'
+                )
+        return cls._path(Path(text))
+
+    @classmethod
+    def _pipeline(cls, text: str) -> "Source":
+        if not has_gstreamer():
+            raise MissingExtraError(
+                f"The source is no file, and has a '!' like a GStreamer pipeline, but OpenCV {opencv().__version__} "
+                "here was built without GStreamer, as all of pip's are. Run `pip uninstall opencv-python-headless` "
+                "and use JetPack's OpenCV or the system's python3-opencv, in a venv with --system-site-packages."
+            )
+        return cls("pipeline", text if re.search(r"(^|[\s!])appsink\b", text) else text + _SINK)
+
+    @classmethod
+    def _path(cls, path: Path) -> "Source":
+        if not path.exists():
+            raise InputError(f"{path} does not exist; expected {_EXPECTED}.")
+        if path.is_char_device():
+            return cls("camera", str(path.resolve()))
+        if path.is_dir() or (images.is_image(path) and path.suffix.lower() != ".gif"):
+            raise InputError(f"{path} is not a video; expected {_EXPECTED}. For images, use `cosodrt predict --state`.")
+        return cls("file", str(path.absolute()))  # FFmpeg would take the start of "take:2.mp4" for a protocol
+
+    @property
+    def waits(self) -> bool:
+        """Whether its text shows that it gives frames only as fast as they are taken."""
+        if self.kind != "pipeline":
+            return self.kind == "file"
+        text = str(self.address)
+        return bool(re.search(r"filesrc|splitmuxsrc|file://|videotestsrc", text)) and not re.search(_IS_LIVE, text)
+
+    def files(self) -> list[Path]:
+        """The files that it reads, as far as its text shows."""
+        if self.kind != "pipeline":
+            return [Path(str(self.address))] if self.kind == "file" else []
+        words = shlex.shlex(str(self.address), posix=True)
+        words.whitespace, words.whitespace_split, words.commenters, words.quotes = " \t\r\n!=", True, "", '"'
+        try:
+            names = [unquote(urlsplit(word).path) if word.startswith("file:") else word for word in words]
+        except ValueError as error:
+            raise InputError(f"The GStreamer pipeline cannot be read ({error}). Check its quotes.") from error
+        patterns = [pattern for name in names for pattern in (glob.escape(name), name)]  # splitmuxsrc takes a glob
+        return [Path(found) for pattern in patterns for found in glob.glob(pattern)]  # noqa: PTH207
+
+    def open(self) -> Any:
+        """An OpenCV capture that applies a file's rotation."""
+        cv2 = opencv()
+        backend = {"file": cv2.CAP_FFMPEG, "camera": cv2.CAP_V4L2, "pipeline": cv2.CAP_GSTREAMER}[self.kind]
+        capture = cv2.VideoCapture(self.address, backend)
+        if not capture.isOpened():
+            raise self.failure("cannot be opened")
+        if self.kind == "file":
+            capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)  # some releases leave it off
+        return capture
+
+    def failure(self, what: str) -> InputError:
+        return InputError(f"The source, {self}, {what}. {_REMEDIES[self.kind]}")

@@ -1,0 +1,105 @@
+import os
+import struct
+import time
+from contextlib import closing
+
+import cv2
+import numpy as np
+import pytest
+
+from cosodrt.errors import InputError
+from cosodrt.video import Source
+from cosodrt.video.capture import Capture
+
+
+def shots(source, live=None):
+    with closing(Capture(Source.parse(source), live)) as capture:
+        return list(capture.shots(lambda: False))
+
+
+def ramp(count):
+    return [np.full((48, 64, 3), (5 * index, 0, 255), np.uint8) for index in range(count)]
+
+
+def test_a_file_gives_every_frame_in_rgb_to_a_slow_reader(write_clip, tmp_path):
+    with closing(Capture(Source.parse(write_clip(tmp_path / "ramp.avi", ramp(12), "MJPG")))) as capture:
+        found = list(capture.shots(lambda: time.sleep(0.005)))
+    assert [shot.number for shot in found] == list(range(12))
+    assert [shot.time for shot in found] == pytest.approx(np.arange(12) / 10)
+    np.testing.assert_allclose([shot.pixels for shot in found], ramp(12), atol=4)
+
+
+@pytest.mark.parametrize(("turns", "cosine", "sine"), [(1, 0, 1), (2, -1, 0), (3, 0, -1)])
+def test_a_phones_rotation_is_applied(turns, cosine, sine, clip, read_clip, tmp_path):
+    """Phones store the sensor's frames, and clockwise quarter turns in the matrix of the track's header."""
+    data = bytearray(clip.read_bytes())
+    matrix = [value << 16 for value in (cosine, sine, 0, -sine, cosine, 0, 0, 0)]
+    struct.pack_into(">9i", data, data.rindex(b"tkhd") + 44, *matrix, 1 << 30)
+    (tmp_path / "phone.mov").write_bytes(data)
+    np.testing.assert_array_equal(shots(tmp_path / "phone.mov")[0].pixels, np.rot90(read_clip(clip)[0], -turns))
+
+
+def test_a_file_that_is_cut_short_is_reported(write_clip, tmp_path, caplog):
+    noise = list(np.random.default_rng(0).integers(0, 256, (40, 48, 64, 3), np.uint8))
+    path = write_clip(tmp_path / "cut.avi", noise, "MJPG")
+    assert len(shots(path)) == 40
+    assert not caplog.text
+    os.truncate(path, path.stat().st_size // 2)
+    assert 0 < len(shots(path)) < 40
+    assert "of about 40" in caplog.text
+
+
+def test_a_live_source_gives_its_newest_frame(write_clip, tmp_path):
+    with closing(Capture(Source.parse(write_clip(tmp_path / "ramp.mp4", ramp(30))), live=True)) as capture:
+        capture._reader.join()  # the caller is busy while all of them arrive
+        assert [shot.number for shot in capture.shots(lambda: False)] == [29]
+
+
+def test_stopping_needs_no_frame_from_a_silent_source(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    answers = iter([False, False, True])
+    with closing(Capture(Source.parse(pipe))) as capture, pipe.open("wb"):
+        assert not list(capture.shots(lambda: next(answers)))
+        assert capture._reader.is_alive()
+
+
+def test_closing_early_ends_the_thread(write_clip, tmp_path):
+    with closing(Capture(Source.parse(write_clip(tmp_path / "ramp.mp4", ramp(30))))) as capture:
+        next(capture.shots(lambda: False))
+    assert not capture._reader.is_alive()
+
+
+@pytest.mark.usefixtures("gstreamer")
+class TestGStreamer:
+    RED = "videotestsrc pattern=red num-buffers=6 ! video/x-raw,width=64,height=48"
+
+    @pytest.mark.parametrize("ending", ["", " ! videoconvert ! appsink"])
+    def test_a_pipeline_gives_rgb_with_or_without_its_sink(self, ending):
+        found = shots(self.RED + ending)
+        np.testing.assert_allclose([shot.pixels for shot in found], np.full((6, 48, 64, 3), (255, 0, 0)), atol=4)
+
+    def test_a_live_pipeline_does_not_fall_behind(self):
+        """The bar moves a pixel a frame, so a frame shows its own age."""
+        text = (
+            "videotestsrc is-live=true pattern=bar horizontal-speed=1 ! video/x-raw,width=640,height=8,framerate=50/1"
+        )
+        with closing(Capture(Source.parse(text))) as capture:
+            frames = capture.shots(lambda: False)
+            first = next(frames)
+            time.sleep(0.5)
+            second = next(frames)
+        moved = np.roll(first.pixels, first.number - second.number, 1)
+        assert second.number > first.number + 2
+        assert cv2.absdiff(moved, second.pixels).mean() < 1
+
+    @pytest.mark.parametrize("layout", ["NV12", "BGRx"])
+    def test_frames_that_are_not_bgr_are_refused(self, layout):
+        with pytest.raises(InputError, match="format=BGR"):
+            shots(f"{self.RED},format={layout} ! appsink")
+
+    def test_an_unknown_element_is_reported(self, monkeypatch):
+        """Some releases of OpenCV wait for such a pipeline for ever."""
+        monkeypatch.setattr("cosodrt.video.capture._OPENING", 0.5)
+        monkeypatch.setattr("cosodrt.video.capture._PATIENCE", 0)
+        with pytest.raises(InputError, match="gst-launch"):
+            shots("nosuchelement ! videoconvert")

@@ -1,0 +1,95 @@
+"""`cosodrt fit` and `cosodrt stream`."""
+
+import json
+import shutil
+import signal
+import subprocess
+import sys
+
+import pytest
+from PIL import Image
+
+from cosodrt import GroupState, results, sample
+
+
+@pytest.fixture
+def model(dino_bundle):
+    return "--model", dino_bundle.folder, "--device", "cpu"
+
+
+@pytest.fixture
+def start(model, state_file):
+    """Starts `cosodrt stream` as a process of its own."""
+
+    def start(*arguments):
+        command = [sys.executable, "-m", "cosodrt", "stream", "--state", state_file, *model, *arguments]
+        return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+    return start
+
+
+def test_fit_then_stream(cli, model, clip, cup_mask, read_clip, tmp_path):
+    shutil.copytree(sample.IMAGES, photos := tmp_path / "photos", ignore=shutil.ignore_patterns("[ac]*"))
+    (photos / "broken.jpg").write_text("no image")
+    (state := tmp_path / "cup.json").touch()
+    fitted = cli("fit", photos, "-o", state, "--skip-unreadable", "--json", *model)
+    assert "broken.jpg" in fitted.stderr
+    assert json.loads(fitted.stdout)["images"] == GroupState.load(state).images == 3
+
+    done = cli("stream", clip, "--state", state, "-o", tmp_path / "maps", "--overlay", tmp_path / "out.mp4", *model)
+    assert done.returncode == 0
+    lines = list(map(json.loads, done.stdout.splitlines()))
+    assert [line["index"] for line in lines] == [0, 1, 2]
+    assert lines[0]["box"] == pytest.approx(list(results.box(cup_mask)), abs=8)
+    assert lines[2]["box"] is None
+    assert lines[0]["presence"] > 0.5 > lines[2]["presence"]
+    assert all(Image.open(line["map"]).size == (line["width"], line["height"]) for line in lines)
+    assert len(read_clip(tmp_path / "out.mp4")) == 3
+
+
+def test_fit_replaces_only_a_state(cli, tmp_path):
+    shutil.copytree(sample.IMAGES, photos := tmp_path / "photos")
+    (tmp_path / "notes.json").write_text("{}")
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
+    for out in (photos / "cat.jpg", photos / "new.jpg", photos, tmp_path / "notes.json"):
+        assert "is not a group state" in cli("fit", photos, "-o", out).stderr
+    assert before == {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
+
+
+def test_fit_takes_one_group(cli, tmp_path):
+    done = cli("fit", sample.IMAGES, sample.MASKS, "-o", tmp_path / "state.json")
+    assert done.returncode == 1
+    assert "There are 2 groups" in done.stderr
+
+
+def test_stream_refuses_to_write_over_its_source(cli, clip, state_file):
+    done = cli("stream", clip, "--state", state_file, "--overlay", clip)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "would replace the input" in done.stderr
+
+
+def test_the_state_names_the_model(cli, clip, state_file, tmp_path):
+    (other := tmp_path / "state.json").write_text(state_file.read_text().replace("coeg-dino", "coegnet"))
+    assert "coegnet needs --weights" in cli("stream", clip, "--state", other, "--device", "cpu").stderr
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_leaves_whole_files(number, start, write_clip, read_clip, cups, tmp_path):
+    long = write_clip(tmp_path / "long.mp4", [cups[0][:96, :96]] * 500)
+    with start(long, "-o", tmp_path / "out", "--overlay", tmp_path / "out/out.mp4") as process:
+        first = process.stdout.readline()
+        process.send_signal(number)
+        count, said = len([first, *process.stdout]), process.stderr.read()
+    assert process.returncode == 128 + number, said
+    assert f"Marked {count} frame" in said
+    assert len(read_clip(tmp_path / "out/out.mp4")) == count < 500
+    assert {path.name for path in (tmp_path / "out").iterdir()} == {"out.mp4", *(f"{n:06d}.png" for n in range(count))}
+
+
+@pytest.mark.usefixtures("gstreamer")
+def test_what_gstreamer_prints_stays_out_of_the_results(start):
+    noisy = "videotestsrc is-live=true ! video/x-raw,width=16,height=16,framerate=100/1 ! identity dump=true"
+    lines, said = start(noisy, "--limit", "3").communicate(timeout=120)
+    assert [line["width"] for line in map(json.loads, lines.splitlines())] == [16] * 3
+    assert "00000000 (0x" in said
+    assert "to keep up" in said
