@@ -16,7 +16,8 @@ OUTPUT_STAGES = {
     "logit": "refinement",
 }
 
-_HALF_LOGITS = 1e-2  # full-size logits err less than features, and a fault in a late layer can give only 2e-2
+_HALF_HEAD = 1e-2  # the bundled heads' logits err little in FP16, and a fault in a late layer can give only 2e-2
+_UNSEEN = 3  # a quantised bundle's tolerance is for its stored sample, and the worst of many images errs more
 _KERNEL_ALLOWANCE = 5e-3  # of a map; on a GPU, a few pixels join another superpixel or lattice cell
 _HALF_A_LEVEL = 2e-3  # a GPU enlarges in floats, and OpenCV in fixed point
 
@@ -36,15 +37,15 @@ FIRST_LAYER = Check("preprocessing", "first layer's input", "relative", 2e-3)
 ENLARGING = Check("final map", "enlarging", "largest, in levels", 1)
 
 
-def output_checks(manifest: Manifest, precision: str) -> dict[str, Check]:
+def output_checks(manifest: Manifest, precision: str, scale: float = 1) -> dict[str, Check]:
     """For each output of the networks. Only a quantised bundle says for itself what it may lose."""
     checks = {}
     for network in manifest.networks.values():
         for name in network.outputs:
             stage, tolerance = OUTPUT_STAGES[name], TOLERANCES.get(precision, network.tolerance)
-            if precision == "fp16" and name in ("prior", "logit"):
-                tolerance = _HALF_LOGITS
-            checks[name] = Check(stage, name, "relative", tolerance)
+            if precision == "fp16" and name in ("prior", "logit") and manifest.sources["weights"].copy:
+                tolerance = _HALF_HEAD
+            checks[name] = Check(stage, name, "relative", scale * tolerance)
     return checks
 
 
@@ -55,9 +56,10 @@ def axis_check(features: float) -> Check:
 
 def checks_for(manifest: Manifest, precision: str, refinement: Refinement, on_gpu: bool) -> dict[str, Check]:
     """The checks whose tolerance follows the precision that runs, by the name of what they compare."""
-    checks = output_checks(manifest, precision)
+    scale = 1 if precision in TOLERANCES else _UNSEEN
+    checks = output_checks(manifest, precision, scale)
     widest = max(TOLERANCES.get(precision, network.tolerance) for network in manifest.networks.values())
-    maps = widest / 3 + _KERNEL_ALLOWANCE * (on_gpu and (refinement.use_ranking or refinement.use_crf))
+    maps = scale * widest / 3 + _KERNEL_ALLOWANCE * (on_gpu and (refinement.use_ranking or refinement.use_crf))
     checks["axis"] = axis_check(widest)
     checks["attention"] = Check("principal axis", "attention", "root mean square", widest)
     checks["gate"] = Check("refinement", "gate", "mean, times the prior", maps)

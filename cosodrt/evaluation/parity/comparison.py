@@ -1,6 +1,7 @@
 """Running a pipeline as `predict` does, and holding every tensor on its way to a recording."""
 
 import collections
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -63,7 +64,7 @@ def draw_case(image: np.ndarray, reference: np.ndarray, result: np.ndarray) -> C
     return Case(*(np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR)) for pixels in pictures))
 
 
-def _map_error(found: np.ndarray, expected: np.ndarray) -> float:
+def map_error(found: np.ndarray, expected: np.ndarray) -> float:
     return float(levels_apart(found, expected).mean()) / 255
 
 
@@ -91,7 +92,7 @@ class Comparison:
         if "gate" in expected:
             errors["gate"] = np.mean(np.abs(found["gate"] - expected["gate"]) * sigmoid(np, expected["prior"]))
         if "crf" in self._checks:
-            errors["crf"] = _map_error(found["map"], expected["map"])
+            errors["crf"] = map_error(found["map"], expected["map"])
         for name, error in errors.items():
             self._findings.add(self._checks[name], error, image)
 
@@ -122,9 +123,9 @@ class Comparison:
             self._compare_tensors(found, expected, image)
 
             reference = oracles.enlarge(expected["map"], result.shape)
-            findings.add(self._checks["map"], error := _map_error(result, reference), image)
+            findings.add(self._checks["map"], error := map_error(result, reference), image)
             findings.add(ENLARGING, levels_apart(result, oracles.enlarge(found["map"], result.shape)).max(), image)
-            findings.offer(image, error, lambda: draw_case(pixels, reference, result))  # noqa: B023
+            findings.offer(image, error, functools.partial(draw_case, pixels, reference, result))
             if truths:
                 self._score(group.name, (reference, result), group.images[index], truths[index])
             findings.images += 1

@@ -96,18 +96,23 @@ class Findings:
         """Of the first stage that fails."""
         return next((result for result in self.stages().values() if not result.passed), None)
 
+    @property
+    def worst_image(self) -> str | None:
+        """Of the earliest check that an image fails; if there is none, the one whose map differs most."""
+        return next(iter(self._cases), None)
+
     def verdict(self) -> str:
+        worst = f"The worst image is {self.worst_image}."
         if (first := self.divergence) is None:
-            last = self.stages().get("final map") and self._results["final map", "map"]
-            worst = f" The worst image is {last.worst}." if last else ""
-            return f"Passed: every stage is within its tolerance.{worst}"
+            return f"Passed: every stage is within its tolerance. {worst}"
         check = first.check
-        found = (
-            "has values that are not finite, as after an overflow"
-            if math.isinf(first.error)
-            else f"has an error of {_number(first.error)}, and {_number(check.tolerance)} is allowed"
+        error = f"{_number(first.error)}, and {_number(check.tolerance)} is allowed"
+        if math.isinf(first.error):
+            error = "not finite, as after an overflow"
+        return (
+            f"Failed: the first stage that diverges is {check.stage}. "
+            f"The error in '{check.name}', for {first.worst}, is {error}. {worst}"
         )
-        return f"Failed: the first stage that diverges is {check.stage}. Its {check.name} {found}. Worst: {first.worst}"
 
     def stage_table(self) -> Table:
         return ["Stage", "Compared", "Measure", "Error", "Tolerance", "Result", "Worst"], [
@@ -146,6 +151,7 @@ class Findings:
             "images": self.images,
             "passed": first is None,
             "first_diverging_stage": first and first.check.stage,
+            "worst_image": self.worst_image,
             "stages": [{"stage": name, **judged(one), "checks": checks(name)} for name, one in self.stages().items()],
             "metrics": {
                 name: {"reference": before, "result": after, "change": after - before}

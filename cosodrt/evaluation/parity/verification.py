@@ -1,5 +1,6 @@
 """The two ways to verify a bundle: against a recording of a user's images, and against its own stored sample."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -13,9 +14,9 @@ from cosodrt.bundle import Bundle
 from cosodrt.errors import NumericalError
 from cosodrt.evaluation.parity import oracles
 from cosodrt.evaluation.parity.checks import axis_check, checks_for, output_checks
-from cosodrt.evaluation.parity.comparison import Comparison, draw_case
+from cosodrt.evaluation.parity.comparison import Comparison, draw_case, map_error
 from cosodrt.evaluation.parity.findings import Findings
-from cosodrt.evaluation.parity.preprocessing import check_preprocessing, outputs_of
+from cosodrt.evaluation.parity.preprocessing import Sample, check_preprocessing, outputs_of
 from cosodrt.evaluation.parity.recording import Recording
 from cosodrt.jobs.groups import Group
 from cosodrt.loading import load, require_pytorch
@@ -83,6 +84,21 @@ def _start(pipeline: Pipeline, reference: str) -> Findings:
     return findings
 
 
+def _stored_name(index: int) -> str:
+    return f"stored image {index + 1}"
+
+
+def _check_sample(bundle: Bundle, pipeline: Pipeline, sample: Sample, findings: Findings, suffix: str = "") -> Sample:
+    """Each network on its own, given PyTorch's inputs. Returns the outputs."""
+    checks, found = output_checks(bundle.manifest, _precision(bundle, pipeline)), {}
+    for runner in pipeline.stages.runners.values():
+        found |= outputs_of(runner, pipeline.stages.device, sample)
+    for name, output in found.items():
+        for index, error in enumerate(relative_error(output, sample[name])):
+            findings.add(dataclasses.replace(checks[name], name=name + suffix), error, _stored_name(index))
+    return found
+
+
 def find_masks(groups: Sequence[Group], truth: Path) -> list[list[Path]]:
     return [pair_by_stem(group.images, truth / group.name) for group in groups]
 
@@ -100,6 +116,8 @@ def verify_recording(
     precision = _precision(bundle, pipeline)
     checks = checks_for(bundle.manifest, precision, stages.method.refinement, stages.device.gpu is not None)
     check_preprocessing(bundle, pipeline, recording.sample, findings)
+    if precision not in TOLERANCES:  # here alone is it known how much quantisation should lose
+        _check_sample(bundle, pipeline, recording.sample, findings, " on the sample")
     comparison = Comparison(pipeline, checks, findings)
     for index, group in enumerate(recording.recorded):
         comparison.add_group(group, masks[index] if masks else None, advance)
@@ -126,18 +144,12 @@ def verify_stored(bundle: Bundle, pipeline: Pipeline) -> Findings:
     """The check that engines pass before their first use, and those of the runtime that need no recording."""
     findings, sample = _start(pipeline, "FP32 PyTorch, as stored in the bundle"), bundle.reference()
     findings.images = len(sample["image"])
-    names = [f"stored image {index + 1}" for index in range(findings.images)]
     check_preprocessing(bundle, pipeline, sample, findings)
-    checks, found = output_checks(bundle.manifest, _precision(bundle, pipeline)), {}
-    for runner in pipeline.stages.runners.values():
-        for name, output in outputs_of(runner, pipeline.stages.device, sample).items():
-            found[name] = output
-            for image, error in zip(names, relative_error(output, sample[name]), strict=True):
-                findings.add(checks[name], error, image)
+    found = _check_sample(bundle, pipeline, sample, findings)
     _check_solver(pipeline, sample["image"], findings)
 
     last = "logit" if "logit" in found else "prior"
     maps = (np.nan_to_num(255 * sigmoid(np, side[last])).round().astype(np.uint8) for side in (sample, found))
-    for image, pixels, reference, result in zip(names, sample["image"], *maps, strict=True):
-        findings.offer(image, 0, lambda: draw_case(pixels, reference, result))  # noqa: B023
+    for index, pictures in enumerate(zip(sample["image"], *maps, strict=True)):
+        findings.offer(_stored_name(index), map_error(*pictures[1:]), functools.partial(draw_case, *pictures))
     return findings
