@@ -1,5 +1,7 @@
 """`cosodrt serve`."""
 
+import signal
+import threading
 from pathlib import Path
 from typing import Annotated
 
@@ -36,30 +38,31 @@ def serve(
 ) -> None:
     """Serve a bundle on Triton Inference Server, over HTTP and gRPC."""
     from cosodrt.bundle import open_bundle
-    from cosodrt.loading import load
+    from cosodrt.runtime import selection
     from cosodrt.serving import triton_server
-    from cosodrt.serving.triton_repository import MODEL, Deployment, write_repository
+    from cosodrt.serving.triton_repository import Deployment, write_repository
 
-    opened = open_bundle(bundle)
-    settings: dict = {"backend": backend, "device": device, "ranking": ranking, "crf": crf, "max_batch": max_batch}
-    settings["trust_engines"] = trust_engines
+    if device == "auto" and repository is None:
+        device = "cpu" if selection._automatic_gpu(backend) is None else "cuda"
+    settings = {
+        "backend": backend,
+        "device": device,
+        "ranking": ranking,
+        "crf": crf,
+        "max_batch": max_batch,
+        "trust_engines": trust_engines,
+    }
+    instances = instances or (1 if device == "cpu" else _GPU_INSTANCES)
+    deployment = Deployment(open_bundle(bundle), settings, instances, queue)
     if repository is not None:
-        usual = 1 if device == "cpu" else _GPU_INSTANCES
-        write_repository(Deployment(opened, settings, instances or usual, queue), repository)
+        write_repository(deployment, repository)
         console.say(f"Wrote a model repository and its Dockerfile to {repository}.")
         return
 
-    triton_server.installation()
     endpoints = triton_server.Endpoints(host, port, grpc_port or port + 1, metrics_port or port + 2)
+    triton_server.installation()
     endpoints.check()
-    pipeline = load(bundle, **settings)  # builds the engines, and fails in our words rather than in Triton's log
-    console.say(f"Running {pipeline}.")
-    on_gpu = pipeline.stages.device.gpu is not None
-    if device == "auto":
-        settings["device"] = "cuda" if on_gpu else "cpu"
-    console.say(
-        f"Starting Triton on {host} with the model '{MODEL}': HTTP port {endpoints.http}, gRPC {endpoints.grpc}, "
-        f"metrics {endpoints.metrics}. It is ready when http://{host}:{port}/v2/health/ready answers."
-    )
-    usual = _GPU_INSTANCES if on_gpu else 1
-    triton_server.become_server(Deployment(opened, settings, instances or usual, queue), endpoints, verbose)
+    stop = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())  # a handler must take no lock
+    triton_server.serve(deployment, endpoints, stop, verbose)

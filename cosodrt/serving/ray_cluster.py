@@ -7,7 +7,7 @@ import site
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -90,6 +90,7 @@ def connected(address: str) -> Iterator[None]:
             "cosodrt reads the same folders as its workers, so run it on one of the cluster's nodes."
         )
     with ExitStack() as stack:
+        stack.enter_context(redirect_stdout(sys.stderr))  # where Ray tells of dead workers
         if address == "local":
             _start_local(stack)
         else:

@@ -3,6 +3,7 @@
 import collections
 import logging
 import os
+import socket
 import tempfile
 from collections.abc import Callable, Generator, Mapping, Sequence
 from pathlib import Path
@@ -30,13 +31,14 @@ class Worker:
         return str(self._pipeline), self._pipeline.summary()
 
     def check(self, version: str, paths: Sequence[Path]) -> None:
+        node = socket.gethostname()
         if version != __version__:
-            raise DeviceError(f"It has cosodrt {__version__}, not {version}. Install the same release on every node.")
+            raise DeviceError(f"{node} has cosodrt {__version__}, not {version}. Install one release on all nodes.")
         for path in paths:
             if not os.path.lexists(path):
                 raise InputError(
-                    f"It cannot see {path}. Every node needs the inputs and the output folder at the same paths, "
-                    "on a shared file system."
+                    f"{node} does not see what is in {path.parent}. Every node needs the inputs and the output "
+                    "folder at the same paths, on a shared file system."
                 )
 
     def run(self, task: Task, earlier: Record | None, again: bool) -> Outcome:
@@ -46,6 +48,10 @@ class Worker:
 def _with_absolute_paths(arguments: Mapping[str, Any]) -> dict[str, Any]:
     names = ["weights", "backbone", *["model"] * (arguments.get("model") not in catalog.MODELS)]
     return {**arguments, **{name: Path(arguments[name]).absolute() for name in names if arguments.get(name)}}
+
+
+def _describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {first_line(error)}."
 
 
 def plan_workers(
@@ -90,6 +96,7 @@ class Pool:
         self._calls: dict[Any, tuple[Any, int | None]] = {}  # in flight: the actor, and its group unless it is loading
         self._held: dict[Any, set[int]] = {}  # the groups of each worker that is ready
         self._deaths = collections.Counter[int | None]()
+        self._problems: set[str] = set()
         self._queue = collections.deque[int]()
 
     def summary(self) -> dict[str, object]:
@@ -102,7 +109,7 @@ class Pool:
         """Outcomes in the order of `tasks`. A pool runs once; closing the iterator ends its workers."""
         self._queue.extend(range(len(tasks)))
         outcomes: dict[int, Outcome] = {}
-        count = min(self._count, len(tasks))
+        count = self._count = min(self._count, len(tasks))
         logger.info("Starting %d Ray worker%s.", count, "s" * (count > 1))
         try:
             for _ in range(count):
@@ -129,9 +136,8 @@ class Pool:
     def _hand_out(self, tasks: Sequence[Task], resume: bool) -> None:
         while self._queue:
             index = self._queue[0]
-            # A second group waits until the workers that are still loading have had their first.
-            spare = len(self._queue) > self._count - len(self._held)
-            room = self._slots if spare and not self._deaths[index] else 1
+            left = len(self._queue) + sum(map(len, self._held.values()))
+            room = 1 if self._deaths[index] else min(self._slots, -(-left // self._count))  # never above a fair share
             free = [
                 actor
                 for actor, groups in self._held.items()
@@ -157,24 +163,32 @@ class Pool:
             out = sample.outputs.folder.parent if sample.group.name else sample.outputs.folder
             out.mkdir(parents=True, exist_ok=True)
             with tempfile.NamedTemporaryFile(prefix=".cosodrt-", dir=out) as marker:
-                self._ray.get(actor.check.remote(__version__, [sample.group.images[0], Path(marker.name)]))
+                paths = [path for path in (sample.group.images[0], Path(marker.name)) if os.path.lexists(path)]
+                self._ray.get(actor.check.remote(__version__, paths))
+        except self._ray.exceptions.RayTaskError as error:
+            self._ray.kill(actor)
+            self._go_without(str(error.cause) if isinstance(error.cause, CosodrtError) else _describe(error.cause))
         except self._ray.exceptions.RayError as error:
             self._ray.kill(actor)
             self._deaths[None] += 1
-            if isinstance(error, self._ray.exceptions.RayTaskError):
-                cause = error.cause if isinstance(error.cause, CosodrtError) else first_line(error.cause)
-                raise CosodrtError(f"A Ray worker cannot start. {cause}") from error
-            if self._deaths[None] >= ATTEMPTS * self._count:
-                raise DeviceError(
-                    f"Ray's workers keep dying as they start ({str(error).strip().splitlines()[-1]}). "
-                    "Check that every node has cosodrt, and enough memory."
-                ) from error
-            self._start_worker()
-            return
-        self._held[actor], self._deaths[None] = set(), 0
-        if running not in self._summaries:
-            self._summaries[running] = summary
-            logger.info("Running %s.", running)
+            if self._deaths[None] < ATTEMPTS * self._count:
+                self._start_worker()
+            else:
+                said = str(error).strip().splitlines()[-1]
+                self._go_without(f"It dies ({said}). Check that every node has cosodrt, and enough memory.")
+        else:
+            self._held[actor], self._deaths[None] = set(), 0
+            if running not in self._summaries:
+                self._summaries[running] = summary
+                logger.info("Running %s.", running)
+
+    def _go_without(self, problem: str) -> None:
+        self._count -= 1
+        if not self._count:
+            raise CosodrtError(f"No Ray worker can start. {problem}")
+        if problem not in self._problems:
+            self._problems.add(problem)
+            logger.warning("Going on without a worker that cannot start. %s", problem)
 
     def _collect(self, call: Any, actor: Any, index: int, task: Task) -> Outcome | None:
         """None if the group has gone back to the queue."""
@@ -182,7 +196,7 @@ class Pool:
         try:
             return self._ray.get(call)
         except self._ray.exceptions.RayTaskError as error:
-            problem = f"{type(error.cause).__name__}: {first_line(error.cause)}."
+            problem = _describe(error.cause)
         except self._ray.exceptions.RayError as error:
             if self._held.pop(actor, None) is not None:
                 self._ray.kill(actor)  # it may only be out of reach, and must not go on writing

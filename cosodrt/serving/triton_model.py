@@ -1,6 +1,7 @@
 """The model that Triton's Python back end runs. One request is one group."""
 
 import json
+import logging
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from cosodrt.loading import load
 from cosodrt.runtime.cpu import cores
 from cosodrt.runtime.pipeline import Observer
 
+logger = logging.getLogger(__name__)
 INPUT, OUTPUT = "images", "maps"
 BUNDLE, SETTINGS = "bundle", "settings.json"
 MAX_IMAGES = 1024
@@ -49,6 +51,8 @@ class TritonPythonModel:
         import triton_python_backend_utils  # exists only inside the server
 
         self._triton = triton_python_backend_utils
+        logging.basicConfig(format="%(message)s")
+        logging.getLogger("cosodrt").setLevel(logging.INFO)
         folder = Path(arguments["model_repository"], arguments["model_version"])
         settings = json.loads((folder / SETTINGS).read_text())
         if arguments["model_instance_kind"] == "GPU":
@@ -56,7 +60,7 @@ class TritonPythonModel:
         instances = sum(group["count"] for group in json.loads(arguments["model_config"])["instance_group"])
         self._pipeline = load(folder / BUNDLE, threads=max(1, cores() // instances), **settings)
         self._encoders = ThreadPoolExecutor(cores())
-        self._triton.Logger.log_info(f"Running {self._pipeline}.")
+        logger.info("Running %s.", self._pipeline)
 
     def execute(self, requests: list[Any]) -> list[Any]:
         return [self._answer(request) for request in requests]
@@ -73,5 +77,5 @@ class TritonPythonModel:
         except Exception as error:  # Triton would send the caller a traceback
             message = str(error) if isinstance(error, CosodrtError) else f"{type(error).__name__}: {first_line(error)}."
             code = triton.TritonError.INTERNAL
-            triton.Logger.log_error(message)
+            logger.error("A request failed. %s", message)
         return triton.InferenceResponse(error=triton.TritonError(message, code))

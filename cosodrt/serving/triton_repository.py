@@ -9,20 +9,24 @@ from pathlib import Path
 from typing import Any
 
 import cosodrt
+from cosodrt import catalog
 from cosodrt.bundle import MANIFEST, Bundle
+from cosodrt.engines.builder import check_batch
 from cosodrt.errors import InputError
 from cosodrt.files import atomic_folder
-from cosodrt.runtime.selection import parse_device
+from cosodrt.manifest import Refinement
+from cosodrt.runtime import selection
 from cosodrt.serving.triton_model import BUNDLE, INPUT, MAX_BYTES, OUTPUT, SETTINGS
 
 MODEL = "cosodrt"
 IMAGE = "nvcr.io/nvidia/tritonserver:26.07-py3"
 CLOSED_APIS = "shared-memory,model-repository,logging,trace"
-"""Triton's interfaces that change the server or map its memory. They are locked with a key that is thrown away."""
+"""Triton's interfaces that change the server or map its memory. A random key locks them."""
 
 # NumPy 1.26, as beside the Triton that the tests run; CuPy 14 would need NumPy 2.
-_CPU_PACKAGES = ("numpy<2", "onnx>=1.17", "onnxruntime>=1.20", "opencv-python-headless>=4.10")
+_PACKAGES = ("numpy<2", "onnx>=1.17", "onnxruntime>=1.20", "opencv-python-headless>=4.10")
 _GPU_PACKAGES = ("tensorrt-cu13>=10.3,<12", "cupy-cuda13x>=13.6,<14")
+_CRF_PACKAGES = ("pydensecrf2>=1.1", "scikit-image>=0.22")
 
 _CONFIG = """\
 name: "{model}"
@@ -49,7 +53,7 @@ _DOCKERFILE = """\
 # docker build -t cosodrt .
 # docker run --gpus all --shm-size 2g -v cosodrt-cache:/cache -p 127.0.0.1:8000-8002:8000-8002 cosodrt
 FROM {image}
-RUN pip install --no-cache-dir {packages}
+{compiler}RUN pip install --no-cache-dir {packages}
 COPY {model} /models/{model}
 # The first start builds the engines for the GPU that it finds, and keeps them here.
 ENV COSODRT_CACHE=/cache
@@ -70,8 +74,21 @@ class Deployment:
     instances: int
     queue: int
 
-    def files(self) -> dict[str, str]:
-        """The model's folder, but for its bundle."""
+    def __post_init__(self) -> None:
+        """Refuse here what would otherwise fail inside the server."""
+        backend = self.settings["backend"]
+        if backend not in selection.BACKENDS or self.settings["device"] == "cpu":
+            selection.select(backend, "cpu")
+        if (max_batch := self.settings.get("max_batch")) is not None:
+            check_batch(max_batch, self.bundle.manifest.size)
+        self.refinement()
+
+    def refinement(self) -> Refinement:
+        manifest, settings = self.bundle.manifest, self.settings
+        return catalog.refine(manifest.refinement, manifest.grouping, settings.get("ranking"), settings.get("crf"))
+
+    def write_model(self, repository: Path) -> Path:
+        """Write the model's folder, and return the place that is left in it for the bundle."""
         device = self.settings["device"]
         placement = {"auto": "kind: KIND_AUTO", "cpu": "kind: KIND_CPU", "cuda": "kind: KIND_GPU"}.get(device)
         config = _CONFIG.format(
@@ -79,25 +96,28 @@ class Deployment:
             input=INPUT,
             output=OUTPUT,
             instances=self.instances,
-            placement=placement or f"kind: KIND_GPU, gpus: [{parse_device(device)}]",
+            placement=placement or f"kind: KIND_GPU, gpus: [{selection.parse_device(device)}]",
             queue=self.queue,
         )
-        settings = json.dumps(self.settings, indent=2) + "\n"
-        return {"config.pbtxt": config, "1/model.py": _MODEL, f"1/{SETTINGS}": settings}
-
-    def write_model(self, repository: Path) -> Path:
-        """Returns the place that is left for the bundle."""
-        (repository / MODEL / "1").mkdir(parents=True)
-        for name, text in self.files().items():
-            (repository / MODEL / name).write_text(text)
-        return repository / MODEL / "1" / BUNDLE
+        version = repository / MODEL / "1"
+        version.mkdir(parents=True)
+        (version.parent / "config.pbtxt").write_text(config)
+        (version / "model.py").write_text(_MODEL)
+        (version / SETTINGS).write_text(json.dumps(self.settings, indent=2) + "\n")
+        return version / BUNDLE
 
 
-def _dockerfile(device: str) -> str:
+def _dockerfile(deployment: Deployment) -> str:
     always = [line for line in importlib.metadata.requires("cosodrt") or () if ";" not in line]
-    packages = [*always, *_CPU_PACKAGES, *(() if device == "cpu" else _GPU_PACKAGES)]
+    packages, refinement, compiler = [*always, *_PACKAGES], deployment.refinement(), ""
+    if deployment.settings["device"] != "cpu":
+        packages += _GPU_PACKAGES
+    elif refinement.use_ranking or refinement.use_crf:
+        packages += _CRF_PACKAGES
+        compiler = "RUN apt-get update && apt-get install -y --no-install-recommends g++ python3-dev\n"
     return _DOCKERFILE.format(
         image=IMAGE,
+        compiler=compiler,
         packages=shlex.join(packages),
         model=MODEL,
         most_bytes=MAX_BYTES + (1 << 20),  # with room for the request's own framing
@@ -119,4 +139,4 @@ def write_repository(deployment: Deployment, folder: Path) -> None:
             shutil.copyfile(bundle.folder / name, copy / name)
         unused = shutil.ignore_patterns("__pycache__", "heads", "sample", ".*")
         shutil.copytree(Path(cosodrt.__file__).parent, copy.with_name("cosodrt"), ignore=unused)
-        (draft / "Dockerfile").write_text(_dockerfile(deployment.settings["device"]))
+        (draft / "Dockerfile").write_text(_dockerfile(deployment))

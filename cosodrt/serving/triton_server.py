@@ -1,24 +1,34 @@
-"""Starting the Triton that the nvidia-pytriton package carries. Only its binaries are used, not its proxy."""
+"""Running the Triton that the nvidia-pytriton package carries. Only its binaries are used, not its proxy."""
 
-import hashlib
+import ctypes
+import http.client
 import importlib.util
+import logging
 import os
 import secrets
+import signal
 import socket
+import subprocess
 import sys
 import sysconfig
-from collections.abc import Callable
+import tempfile
+import threading
+import time
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NoReturn
 
-from cosodrt import cache
-from cosodrt.errors import DeviceError, InputError, MissingExtraError
-from cosodrt.files import atomic_folder
-from cosodrt.serving.triton_repository import CLOSED_APIS, Deployment
+from cosodrt import extras
+from cosodrt.errors import CosodrtError, DeviceError, InputError, MissingExtraError
+from cosodrt.runtime import cpu, selection
+from cosodrt.serving.triton_repository import CLOSED_APIS, MODEL, Deployment
 
-STOP_SECONDS = 30
+logger = logging.getLogger(__name__)
+_DRAIN_SECONDS = 25  # for the requests that are in the server when it is told to stop
+_FLUSH_SECONDS = 3  # then for their answers to leave; Triton waits this long for idle connections too
+_TICK = 0.1
 _STUB = "triton_python_backend_stub"
+_PR_SET_PDEATHSIG = 1
 
 
 @dataclass(frozen=True)
@@ -31,14 +41,16 @@ class Endpoints:
     def ports(self) -> dict[str, int]:
         return {"http": self.http, "grpc": self.grpc, "metrics": self.metrics}
 
-    def check(self) -> None:
-        """Triton would say only after loading the model that it cannot listen."""
+    def __post_init__(self) -> None:
         if len(set(ports := list(self.ports().values()))) < len(ports) or max(ports) > 65535:
             raise InputError(
                 f"The HTTP, gRPC and metrics ports are {ports}; expected three different ones up to 65535."
             )
         if not self.host:
             raise InputError("The host is empty; expected an address, such as 127.0.0.1, or 0.0.0.0 for all.")
+
+    def check(self) -> None:
+        """Triton would say only after loading the model that it cannot listen."""
         for name, port in self.ports().items():
             try:
                 socket.create_server((self.host, port)).close()
@@ -60,69 +72,132 @@ def installation() -> Path:
     return Path(found.origin).parent / "tritonserver"
 
 
-def _cached(key: object, fill: Callable[[Path], object]) -> Path:
-    """A folder that is made once, and that servers with the same `key` share."""
-    folder = cache.folder("triton").absolute() / hashlib.sha256(ascii(key).encode()).hexdigest()[:16]
-    with cache.lock(f"triton-{folder.name}"):
-        if not folder.exists():
-            with atomic_folder(folder) as draft:
-                fill(draft)
-    return folder
-
-
-def _backends(root: Path) -> Path:
+def _link_backend(root: Path, folder: Path) -> None:
     """The Python back end, with the stub that embeds this version of Python."""
     version = sysconfig.get_python_version()
     if not (stub := root / "python_backend_stubs" / version / _STUB).is_file():
         versions = ", ".join(sorted(path.parent.name for path in root.glob(f"*/*/{_STUB}")))
         raise DeviceError(f"This Triton cannot run Python {version}. Make the environment with one of {versions}.")
-
-    def fill(folder: Path) -> None:
-        (folder / "python").mkdir()
-        for file in (stub, *(root / "backends/python").glob("*.*")):
-            (folder / "python" / file.name).symlink_to(file)
-
-    return _cached(stub, fill)
+    (folder / "python").mkdir()
+    for file in (stub, *(root / "backends/python").glob("*.*")):
+        (folder / "python" / file.name).symlink_to(file)
 
 
-def command(
-    repository: Path, endpoints: Endpoints, *, gpu: bool = False, verbose: bool = False
-) -> tuple[list[str], dict[str, str]]:
-    """The command line and the environment that serve a model repository with this process's Python."""
-    root, key = installation(), secrets.token_hex(16)
-    options = {
-        "model-repository": repository,
-        "backend-directory": _backends(root),
-        "exit-timeout-secs": STOP_SECONDS,
-        "log-info": str(verbose).lower(),
-        "allow-gpu-metrics": str(gpu).lower(),
-        "pinned-memory-pool-byte-size": 0,  # only encoded files pass through Triton
-        "allow-sagemaker": "false",
-        "allow-vertex-ai": "false",  # which an environment variable would otherwise open, on all interfaces
-        "http-restricted-api": f"{CLOSED_APIS}:key={key}",
-        "grpc-restricted-protocol": f"{CLOSED_APIS}:key={key}",
-        **{f"{name}-address": endpoints.host for name in endpoints.ports()},
-        **{f"{name}-port": port for name, port in endpoints.ports().items()},
-    }
-    arguments = [str(root / "bin/tritonserver"), "--disable-auto-complete-config"]
-    arguments += [f"--{name}={value}" for name, value in options.items()]
-    # The embedded Python takes its packages from the first python3 on the PATH.
-    first = {
-        "PATH": [Path(sys.executable).parent],
-        "LD_LIBRARY_PATH": [root.parents[1] / "nvidia_pytriton.libs", sysconfig.get_config_var("LIBDIR")],
-    }
-    paths = {
-        name: os.pathsep.join(str(part) for part in (*parts, os.environ.get(name)) if part)
-        for name, parts in first.items()
-    }
-    return arguments, {**os.environ, **paths}
+def _environment(root: Path) -> dict[str, str]:
+    """The embedded Python takes its packages from the first python3 on the PATH."""
+    environment = dict(os.environ)
+    for name, first in (
+        ("PATH", [Path(sys.executable).parent]),
+        ("LD_LIBRARY_PATH", [root.parents[1] / "nvidia_pytriton.libs", sysconfig.get_config_var("LIBDIR")]),
+    ):
+        environment[name] = os.pathsep.join(str(part) for part in (*first, os.environ.get(name)) if part)
+    return environment
 
 
-def become_server(deployment: Deployment, endpoints: Endpoints, verbose: bool = False) -> NoReturn:
-    """Replace this process with Triton, so that signals and the exit status are the server's own."""
-    bundle = deployment.bundle.folder.resolve()
-    repository = _cached((bundle, deployment.files()), lambda draft: deployment.write_model(draft).symlink_to(bundle))
-    arguments, environment = command(repository, endpoints, gpu=deployment.settings["device"] != "cpu", verbose=verbose)
-    sys.stderr.flush()
-    os.dup2(2, 1)  # all that Triton prints is a message
-    os.execve(arguments[0], arguments, environment)
+class Triton:
+    """A server for a model repository, with this process's Python. It ends when this process does, however it ends."""
+
+    def __init__(self, repository: Path, endpoints: Endpoints, *, gpu: bool = False, verbose: bool = False) -> None:
+        root, self._psutil = installation(), extras.require("psutil", "serve", "Serving")
+        self._endpoints, self._key = endpoints, secrets.token_hex(16)
+        self._backends = tempfile.TemporaryDirectory(prefix="cosodrt-triton-")
+        _link_backend(root, Path(self._backends.name))
+        options = {
+            "model-repository": repository,
+            "model-control-mode": "explicit",
+            "load-model": MODEL,
+            "backend-directory": self._backends.name,
+            "backend-config": f"python,shm-region-prefix-name={Path(self._backends.name).name}",
+            "exit-timeout-secs": _FLUSH_SECONDS,
+            "log-info": str(verbose).lower(),
+            "allow-gpu-metrics": str(gpu).lower(),
+            "pinned-memory-pool-byte-size": 0,  # only encoded files pass through Triton
+            "allow-sagemaker": "false",
+            "allow-vertex-ai": "false",  # which an environment variable would otherwise open, on all interfaces
+            "http-restricted-api": f"{CLOSED_APIS}:key={self._key}",
+            "grpc-restricted-protocol": f"{CLOSED_APIS}:key={self._key}",
+            **{f"{name}-address": endpoints.host for name in endpoints.ports()},
+            **{f"{name}-port": port for name, port in endpoints.ports().items()},
+        }
+        flags = ["--disable-auto-complete-config", *(f"--{name}={value}" for name, value in options.items())]
+        prctl = ctypes.CDLL(None).prctl
+        self._process = subprocess.Popen(
+            [root / "bin/tritonserver", *flags],
+            env=_environment(root),
+            stdin=subprocess.DEVNULL,
+            stdout=2,  # all that it prints is a message
+            start_new_session=True,  # Ctrl-C is for us
+            preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),
+        )
+        self._instances: list = []
+
+    def _call(self, method: str, path: str) -> bool:
+        host = "127.0.0.1" if self._endpoints.host == "0.0.0.0" else self._endpoints.host
+        connection = http.client.HTTPConnection(host, self._endpoints.http, timeout=_FLUSH_SECONDS)
+        with suppress(OSError, http.client.HTTPException), closing(connection):
+            connection.request(method, path, headers={"key": self._key})
+            return connection.getresponse().status == 200
+        return False
+
+    def wait_until_ready(self, stop: threading.Event) -> bool:
+        """False if `stop` came first."""
+        while not self._call("GET", f"/v2/models/{MODEL}/ready"):
+            if stop.wait(_TICK):
+                return False
+            if self._process.poll() is not None:
+                raise CosodrtError(
+                    f"Triton did not start (status {self._process.returncode}). Its log, above, says why; "
+                    "--verbose shows more of it."
+                )
+        self._instances = self._psutil.Process(self._process.pid).children()
+        return True
+
+    def _living_instances(self) -> int:
+        count = 0
+        for instance in self._instances:
+            with suppress(self._psutil.NoSuchProcess):
+                count += instance.is_running() and instance.status() != self._psutil.STATUS_ZOMBIE
+        return count
+
+    def is_whole(self) -> bool:
+        """Triton itself goes on saying that it is ready when an instance's process has died."""
+        return self._process.poll() is None and self._living_instances() == len(self._instances)
+
+    def close(self) -> None:
+        """Unloading first answers the waiting requests. A signal alone would spend that time on idle connections."""
+        if self._instances and self._call("POST", f"/v2/repository/models/{MODEL}/unload"):
+            deadline = time.monotonic() + _DRAIN_SECONDS
+            while self._living_instances() and time.monotonic() < deadline:
+                time.sleep(_TICK)
+        self._process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(2 * _FLUSH_SECONDS)
+        with suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)  # an instance that is still loading, or stuck
+        self._process.wait()
+        for region in Path("/dev/shm").glob(f"{Path(self._backends.name).name}*"):
+            region.unlink(missing_ok=True)
+        self._backends.cleanup()
+
+
+def serve(deployment: Deployment, endpoints: Endpoints, stop: threading.Event, verbose: bool = False) -> None:
+    """Until `stop` is set. If the server or one of its instances dies, it is started again."""
+    gpu = selection.parse_device(deployment.settings["device"])
+    if gpu is None:
+        cpu.check_libraries(deployment.refinement())
+    elif gpu >= selection.gpu_count():
+        selection.open_gpu(gpu)  # only to refuse: this process keeps no memory on a GPU
+    with tempfile.TemporaryDirectory(prefix="cosodrt-models-") as folder:
+        deployment.write_model(Path(folder)).symlink_to(deployment.bundle.folder.resolve())
+        while not stop.is_set():
+            with closing(Triton(Path(folder), endpoints, gpu=gpu is not None, verbose=verbose)) as triton:
+                if not triton.wait_until_ready(stop):
+                    return
+                logger.info(
+                    "Serving the model '%s' on %s: HTTP port %d, gRPC %d, metrics %d.",
+                    *(MODEL, endpoints.host, *endpoints.ports().values()),
+                )
+                while not stop.wait(5 * _TICK):
+                    if not triton.is_whole():
+                        logger.warning("One of Triton's processes died, perhaps for lack of memory. Restarting.")
+                        break

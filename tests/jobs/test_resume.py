@@ -1,0 +1,168 @@
+import copy
+import json
+import os
+import shutil
+import threading
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from msgspec.structs import replace
+from PIL import Image
+
+import cosodrt
+from cosodrt import sample
+from cosodrt.files import atomic_file
+from cosodrt.jobs import resume
+from cosodrt.jobs.groups import Group, find_groups
+from cosodrt.jobs.outputs import Wanted
+from cosodrt.jobs.running import plan_tasks
+from cosodrt.loading import cached_bundle
+from cosodrt.recipe import Recipe
+from cosodrt.runtime.stages import Stages
+
+
+@pytest.fixture(scope="module")
+def bundle():
+    return cached_bundle(Recipe.choose("coeg-dino", size=56), "fp32")
+
+
+@pytest.fixture(scope="module")
+def pipeline(bundle):
+    return cosodrt.load(bundle.folder, device="cpu")
+
+
+@pytest.fixture
+def root(tmp_path):
+    for group in "ab":
+        (tmp_path / "in" / group).mkdir(parents=True)
+        for name in ("cat", "gravel"):
+            Image.open(sample.IMAGES / f"{name}.jpg").reduce(5).save(tmp_path / "in" / group / f"{name}.bmp")
+    return tmp_path
+
+
+def skipped(pipeline, root, wanted=Wanted(), **options):  # noqa: B008
+    tasks = plan_tasks(find_groups([root / "in"]), root / "out", wanted, **options)
+    return [outcome.skipped for outcome in resume.run_here(pipeline, tasks, resume=True)]
+
+
+def files(folder):
+    return {path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()}
+
+
+def flip_a_byte(path, place=-1):
+    """Neither the size nor the date shows it."""
+    before, data = path.stat(), bytearray(path.read_bytes())
+    data[place % len(data)] ^= 0x80
+    path.write_bytes(data)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def test_a_plain_run_is_resumed_and_its_folder_holds_only_the_maps(cli, bundle, root):
+    command = ["predict", root / "in", "-o", root / "out", "--model", bundle.folder, "--device=cpu", "--json"]
+    first = json.loads(cli(*command).stdout)
+    dates = {name: path.stat().st_mtime_ns for name, path in files(root / "out").items()}
+    run = cli(*command, "--resume")
+    assert run.returncode == 0 and "Skipped 2 finished groups of 2." in run.stderr and "Wrote" not in run.stderr
+    assert json.loads(run.stdout) == {**first, "groups": [{**group, "skipped": True} for group in first["groups"]]}
+    assert {name: path.stat().st_mtime_ns for name, path in files(root / "out").items()} == dates
+    assert sorted(dates) == ["a/cat.png", "a/gravel.png", "b/cat.png", "b/gravel.png"]
+    assert "Wrote 4 maps" in cli(*command).stderr
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda root: flip_a_byte(root / "in/a/cat.bmp"),
+        lambda root: shutil.copy(sample.IMAGES / "rocket.jpg", root / "in/a"),
+        lambda root: (root / "in/a/gravel.bmp").unlink(),
+        lambda root: (root / "in/a/gravel.bmp").rename(root / "in/a/gravel.jpg"),
+        lambda root: (root / "out/a/cat.png").unlink(),
+        lambda root: os.truncate(root / "out/a/cat.png", 100),
+    ],
+)
+def test_a_changed_group_is_done_again_alone(pipeline, root, change):
+    skipped(pipeline, root)
+    change(root)
+    assert skipped(pipeline, root) == [False, True]
+    assert skipped(pipeline, root) == [True, True]
+
+
+@settings(max_examples=10, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(choice=st.integers(0, 1000), place=st.integers(0, 10**6))
+def test_damage_to_any_byte_of_any_output_is_repaired(pipeline, root, choice, place):
+    everything = Wanted(("masks", "crops"), boxes=True, sheets=True)
+    skipped(pipeline, root, everything)
+    written = sorted(files(root / "out/a").values())
+    whole = (path := written[choice % len(written)]).read_bytes()
+    flip_a_byte(path, place)
+    assert skipped(pipeline, root, everything) == [False, True] and path.read_bytes() == whole
+
+
+def test_other_settings_are_other_work(pipeline, bundle, dino, root):
+    state = pipeline.fit(sorted((root / "in/a").iterdir()))
+    other_state = pipeline.fit([root / "in/a/cat.bmp"])
+    for model, options in [
+        (dino, {}),
+        (cosodrt.load(bundle.folder, device="cpu", crf=True), {}),
+        (pipeline, {"wanted": Wanted(("crops",))}),
+        (pipeline, {"state": state}),
+    ]:
+        skipped(pipeline, root)
+        assert not any(skipped(model, root, **options))
+    assert not any(skipped(pipeline, root, state=other_state))
+    skipped(pipeline, root, Wanted(("crops",)))
+    assert not any(skipped(pipeline, root, Wanted(("crops",), margin=1)))
+
+
+def test_other_weights_and_other_priors_are_other_work(slim, root):
+    shutil.rmtree(root / "in/b")
+    shutil.copytree(sample.MASKS, root / "priors/a")
+    assert [skipped(slim, root, prior_maps=root / "priors") for _ in range(2)] == [[False], [True]]
+    shutil.copy(sample.MASKS / "gravel.png", root / "priors/a/cat.png")
+    assert skipped(slim, root, prior_maps=root / "priors") == [False]
+
+    retrained, method = copy.copy(slim), slim.stages.method
+    sources = {**method.sources, "weights": replace(method.sources["weights"], sha256="0" * 64)}
+    retrained.stages = Stages(replace(method, sources=sources), slim.stages.runners, slim.stages.device)
+    assert skipped(retrained, root, prior_maps=root / "priors") == [False]
+
+
+@pytest.mark.parametrize("skip_unreadable", [False, True])
+def test_a_group_with_a_bad_image_is_never_finished(pipeline, root, skip_unreadable):
+    (root / "in/a/bad.jpg").write_bytes(b"bad")
+    skipped(pipeline, root, skip_unreadable=skip_unreadable)
+    assert skipped(pipeline, root, skip_unreadable=skip_unreadable) == [False, True]
+
+
+def test_an_input_that_changes_during_the_run_is_not_taken_for_done(pipeline, root):
+    (task,) = plan_tasks(find_groups([root / "in/a"]), root / "out", Wanted())
+    outcome = resume.run_or_skip(pipeline, task, None, lambda _: shutil.copy(*sorted(task.group.images)))
+    assert outcome.record and not resume.run_or_skip(pipeline, task, outcome.record).skipped
+
+
+def test_a_pipe_is_read_once(pipeline, root):
+    os.mkfifo(pipe := root / "in/pipe")
+    threading.Thread(target=pipe.write_bytes, args=[(sample.IMAGES / "cat.jpg").read_bytes()], daemon=True).start()
+    (task,) = plan_tasks([Group("", (pipe,))], root / "out", Wanted())
+    outcome = resume.run_or_skip(pipeline, task, None)
+    assert len(outcome.report.images) == 1 and outcome.record is None
+
+
+def test_a_damaged_or_unwritable_cache_costs_only_time(pipeline, root, monkeypatch, caplog):
+    monkeypatch.setenv("COSODRT_CACHE", str(root / "cache"))
+    skipped(pipeline, root)
+    for record in files(root / "cache").values():
+        os.truncate(record, 20)
+    assert not any(skipped(pipeline, root))
+    monkeypatch.setenv("COSODRT_CACHE", str(root / "in/a/cat.bmp"))
+    assert not any(skipped(pipeline, root)) and "--resume will do them again" in caplog.text
+
+
+def test_a_killed_runs_half_written_file_is_removed_but_not_a_live_one(pipeline, root):
+    (task,) = plan_tasks(find_groups([root / "in/a"]), root / "out", Wanted())
+    with atomic_file(root / "out/live") as live:
+        live.touch()
+        (dead := live.with_name(live.name.replace("-", "-0"))).touch()
+        resume.run_or_skip(pipeline, task, None, lambda _: os.utime(live, (1, 1)), again=True)
+        assert live.exists() and not dead.exists()
