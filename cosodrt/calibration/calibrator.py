@@ -32,6 +32,7 @@ logger = logging.getLogger(__name__)
 
 _STEPS = 16  # layers are kept in this many portions, so the search takes five trials at most
 _RANKING_IMAGES = 4
+_WORTHWHILE = 0.25  # of the work
 _WORST_REFERENCE = 0.25
 """Past this relative error on the stored reference, a tolerance could not tell a sound engine from a broken one."""
 _MARGIN = 1.5
@@ -194,4 +195,7 @@ def calibrate(bundle: Bundle, groups: Sequence[Group], folder: Path, settings: S
         manifest = calibration.write(draft, trial)
     work = {layer: effect.work for layer, effect in calibration.effects.items()}
     layers = {name: len(set(pairs.layers) - set(trial.kept)) for name, pairs in calibration.pairs.items()}
-    return Report(manifest, split, trial.loss, layers, 1 - sum(map(work.__getitem__, trial.kept)) / sum(work.values()))
+    share = 1 - sum(work[layer] for layer in trial.kept) / sum(work.values())
+    if share < _WORTHWHILE:
+        logger.warning("Little could be quantised within the tolerance, so expect no gain. See --tolerance.")
+    return Report(manifest, split, trial.loss, layers, share)

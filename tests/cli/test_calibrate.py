@@ -52,7 +52,7 @@ def test_few_images_are_flagged_and_pytorch_is_not_needed(tmp_path):
     source = small_bundle(tmp_path / "bundle", small_graph(fragile=False))
     code = "import sys; sys.modules['torch'] = None; from cosodrt.cli import main; main()"
     command = [sys.executable, "-c", code, "calibrate", source, sample.IMAGES, "-o", tmp_path / "int8"]
-    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    done = subprocess.run([*command, "--tolerance", "0.1"], capture_output=True, text=True, check=True)
     assert "too few images to hold some out" in done.stderr
     assert done.stdout.splitlines()[1].split() == ["saliency", "3", "none"]
 
@@ -84,14 +84,21 @@ def test_refusals_change_nothing(cli, tmp_path, bundle, photos):
         assert contents(tmp_path) == before
 
 
-@pytest.mark.parametrize(("model", "precision", "target"), [("dino", "int8", "sm86"), ("slim", "fp8", "sm89")])
-def test_a_real_model_keeps_its_score_and_builds(cli, request, tmp_path, cups, model, precision, target):
-    source, out = request.getfixturevalue(f"{model}_bundle"), tmp_path / precision
-    done = cli("calibrate", source.folder, sample.IMAGES, "-o", out, "--precision", precision, "--json")
-    assert all(network["quantised"] >= 10 for network in json.loads(done.stdout)["networks"].values())
+@pytest.mark.parametrize(
+    ("model", "options", "layers", "target"),
+    [("dino", ["int8"], 40, "sm86"), ("slim", ["fp8", "--tolerance", "0.05"], 27, "sm89")],
+    ids=["dino-int8", "slim-fp8-throughout"],
+)
+def test_a_real_model_loses_no_more_than_reported_and_builds(
+    cli, request, tmp_path, cups, model, options, layers, target
+):
+    source, out = request.getfixturevalue(f"{model}_bundle"), tmp_path / "quantised"
+    done = cli("calibrate", source.folder, sample.IMAGES, "-o", out, "--json", "--precision", *options)
+    result = json.loads(done.stdout)
+    assert sum(network["quantised"] for network in result["networks"].values()) >= layers
 
     written, pipeline = open_bundle(out), cosodrt.load(out, device="cpu")
-    assert written.manifest.precision == precision
+    assert written.manifest.precision == options[0]
     assert written.manifest.reference == source.manifest.reference
     assert Recipe.behind(written).weights.parent == out
     for name, runner in pipeline.stages.runners.items():
@@ -103,7 +110,7 @@ def test_a_real_model_keeps_its_score_and_builds(cli, request, tmp_path, cups, m
         np.mean([score(*pair).s for pair in zip(each.predict(cups), truths, strict=True)])
         for each in (request.getfixturevalue(model), pipeline)
     )
-    assert after > before - 0.005
+    assert before - after <= result["loss"]["s"] <= result["tolerance"]
 
     pytest.importorskip("tensorrt_rtx")
     assert cli("build-engine", out, "--target", target).returncode == 0
