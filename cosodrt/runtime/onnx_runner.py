@@ -33,7 +33,7 @@ def _session(ort: Any, model: Path | bytes, provider: object, threads: int) -> A
     options.add_session_config_entry("session.force_spinning_stop", "1")  # the next stage needs the cores
     # Q/DQ runs as written. Fused, it quantises biases too, and saturates on x86 processors without VNNI.
     options.add_session_config_entry("session.disable_quant_qdq", "1")
-    unsound = ["ReluQuantRewrite"]  # drops a ReLU that feeds an FP8 QuantizeLinear, as if FP8 were unsigned
+    unsound = ["ReluQuantRewrite", "ClipQuantRewrite"]  # before an FP8 pair, one drops the ReLU and one may fail
     return ort.InferenceSession(model, options, [provider], enable_fallback=False, disabled_optimizers=unsound)
 
 

@@ -23,7 +23,7 @@ def test_a_split_never_mixes_groups_nor_shares_an_image_unless_it_says_so(sizes,
     assert len({path for batch in batches for path in batch}) == count(batches) == min(sum(sizes), most)
     assert all(len({path.parent for path in batch}) == 1 for batch in batches)
     assert min(count(chosen.ranges), count(chosen.checks)) >= 4
-    assert chosen.held_out or count(batches) < 24
+    assert chosen.held_out or count(batches) < 18
     assert chosen == split(groups_of(sizes), most)
 
 
