@@ -53,7 +53,7 @@ def cells(found: dict[str, Any]) -> list[str]:
         *(f"`{found['model']}`", found["precision"].split()[0].upper(), f"{found['backend']}, {found['device']}"),
         *(found["set"], error("descriptors"), error("direction"), error("map", "mean"), error("map")),
         f"{found['metrics']['s']['result']:.4f}",
-        *(f"{found['metrics'][name]['change']:+.5f}" for name in ("s", "max_f", "mae")),
+        *(f"{round(found['metrics'][name]['change'], 5) + 0.0:+.5f}" for name in ("s", "max_f", "mae")),
         "pass" if found["passed"] else f"fails at {found['first_diverging_stage']}",
     ]
 

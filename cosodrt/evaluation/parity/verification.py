@@ -90,7 +90,8 @@ def _stored_name(index: int) -> str:
 
 def _check_sample(bundle: Bundle, pipeline: Pipeline, sample: Sample, findings: Findings, suffix: str = "") -> Sample:
     """Each network on its own, given PyTorch's inputs. Returns the outputs."""
-    checks, found = output_checks(bundle.manifest, _precision(bundle, pipeline)), {}
+    checks = output_checks(bundle.manifest, _precision(bundle, pipeline))
+    found: dict[str, np.ndarray] = {}
     for runner in pipeline.stages.runners.values():
         found |= outputs_of(runner, pipeline.stages.device, sample)
     for name, output in found.items():

@@ -1,5 +1,7 @@
 """Correct bundles pass, and each planted fault is named at its own stage."""
 
+import shutil
+
 import cv2
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ from cosodrt.jobs.groups import Group
 from cosodrt.runtime import cpu, frames, pca
 from tests.backends import EVERYWHERE, require_backend
 from tests.evaluation.parity import faults
+from tests.runtime.emulation import EmulatedDevice
 
 GROUP = Group("", tuple(images.list_images(sample.IMAGES)[:2]))
 
@@ -126,6 +129,13 @@ def test_a_fault_in_the_runtime_cannot_hide_on_both_sides(slim_bundle, slim, mon
     monkeypatch.setattr(owner, name, fault)
     expected = verification.recorder(slim_bundle, verification.method_of(slim_bundle))([GROUP], lambda _: None)
     assert failures(verification.verify_recording(slim_bundle, slim, expected))[0] == first
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="running the kernels on the CPU needs g++")
+def test_the_gpus_kernels_pass_against_the_libraries(judge, slim_bundle, slim, monkeypatch):
+    monkeypatch.setattr(slim.stages.device, "operations", EmulatedDevice().operations)
+    findings = judge(slim_bundle, slim)
+    assert "refinement" in findings.stages() and not failures(findings)
 
 
 def test_a_fault_in_the_devices_ranking_is_named_at_refinement(judge, slim_bundle, slim, monkeypatch):
