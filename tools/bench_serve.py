@@ -9,6 +9,7 @@ Run it in the environment of the serve extra. A request is the first images of o
 import argparse
 import io
 import itertools
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -84,17 +85,27 @@ def compare(server: Server, options: argparse.Namespace) -> bool:
     return share >= 0.8
 
 
+def held_bytes(server: Server) -> int:
+    """Heaps and shared memory. Pages of files are left out: the kernel drops them at will, which could hide a leak."""
+    total = 0
+    for process in server.processes():
+        status = Path(f"/proc/{process.pid}/status").read_text()
+        total += 1024 * sum(map(int, re.findall(r"^(?:RssAnon|RssShmem|VmSwap):\s*(\d+)", status, re.MULTILINE)))
+    return total
+
+
 def soak(server: Server, count: int) -> bool:
-    """Pairs of thumbnails in many sizes. Any failure raises."""
+    """Thumbnails in many sizes. Only one request in twenty is a pair, as fits are slow. A failure raises."""
     thumbnails = []
     for number, path in zip(range(40), itertools.cycle(images.list_images(sample.IMAGES))):
         Image.open(path).resize((64 + number, 96 - number)).save(file := io.BytesIO(), "JPEG")
         thumbnails.append(file.getvalue())
-    requests, megabytes = [list(pair) for pair in itertools.pairwise(thumbnails)], []
+    requests = [thumbnails[number : number + (1 if number % 20 else 2)] for number in range(len(thumbnails))]
+    megabytes = []
     for part in range(10):
         drive(partial(remote, server, PROTOCOLS[part % 2]), CLIENTS, requests, count // 10)
-        megabytes.append(sum(process.memory_info().rss for process in server.processes()) / 1e6)
-        print(f"{(part + 1) * (count // 10)} requests: {megabytes[-1]:.1f} MB resident", flush=True)
+        megabytes.append(held_bytes(server) / 1e6)
+        print(f"{(part + 1) * (count // 10)} requests: {megabytes[-1]:.1f} MB", flush=True)
     answered, failed = (server.metric(f"nv_inference_request_{name}") for name in ("success", "failure"))
     growth = megabytes[-1] / megabytes[1] - 1  # from when both protocols are warm
     print(f"Triton counts {answered:.0f} successes and {failed:.0f} failures. Memory changed by {growth:+.1%}.")

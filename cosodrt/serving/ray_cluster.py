@@ -3,7 +3,9 @@
 import logging
 import os
 import secrets
+import signal
 import site
+import socket
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -18,6 +20,8 @@ from cosodrt.runtime.cpu import cores
 # Ray's switch for a single machine, on any system. It makes 127.0.0.1 the node's address, and every server binds to
 # that. Otherwise Ray binds to all interfaces, and finds its address from the route to a public DNS server.
 _LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+_TOKEN = secrets.token_hex(32)  # Ray reads it once in a process
+_CONNECT_SECONDS = 10
 _OBJECT_STORE = 128 << 20  # only paths and reports pass through it
 
 
@@ -48,7 +52,7 @@ def private_environment(home: Path) -> dict[str, str]:
         **_LOOPBACK,
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_AUTH_MODE": "token",
-        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "RAY_AUTH_TOKEN": _TOKEN,
         "HOME": str(home),
         "PYTHONUSERBASE": site.getuserbase(),
     }
@@ -57,12 +61,15 @@ def private_environment(home: Path) -> dict[str, str]:
 def _start(address: str, **settings: object) -> None:
     ray = require_ray()
     try:
+        host, _, port = address.rpartition(":")
+        if host:  # Ray would go on trying for many minutes
+            socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **settings)
     except Exception as error:  # Ray's types share no base
-        raise DeviceError(
-            f"Cannot use Ray at '{address}' ({first_line(error)}). Give the HOST:PORT of a running cluster's head, "
-            "from one of its nodes, or use --ray local."
-        ) from error
+        remedy = "Give the HOST:PORT of a running cluster's head, from one of its nodes, or use --ray local"
+        if address == "local":
+            remedy = "See its logs in /tmp/ray, or leave --ray out"
+        raise DeviceError(f"Cannot use Ray at '{address}' ({first_line(error)}). {remedy}.") from error
 
 
 def _start_local(stack: ExitStack) -> None:
@@ -83,7 +90,7 @@ def _start_local(stack: ExitStack) -> None:
 
 @contextmanager
 def connected(address: str) -> Iterator[None]:
-    """Be a driver of the cluster at `address` for the block. "local" starts one, and stops it afterwards."""
+    """Make the main thread a driver of the cluster at `address`. "local" starts one, and stops it afterwards."""
     if "://" in address or not address:
         raise InputError(
             f"The Ray address is '{address}'; expected HOST:PORT, auto or local. "
@@ -91,6 +98,7 @@ def connected(address: str) -> Iterator[None]:
         )
     with ExitStack() as stack:
         stack.enter_context(redirect_stdout(sys.stderr))  # where Ray tells of dead workers
+        stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
         if address == "local":
             _start_local(stack)
         else:
@@ -98,4 +106,5 @@ def connected(address: str) -> Iterator[None]:
                 stack.enter_context(_environment(_LOOPBACK))
             _start(address)
         stack.callback(require_ray().shutdown)
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # Ray's prints a crash report
         yield

@@ -24,6 +24,10 @@ _SPLIT = "Send a smaller group or smaller images, or use `cosodrt predict`."
 _QUIET = Observer(warn=lambda _: None)  # the server's log is not the caller's
 
 
+def cores_each(instances: int) -> int:
+    return max(1, cores() // instances)
+
+
 def read_request(files: np.ndarray) -> list[images.Encoded]:
     """Refuse a request past the limits before any of it is decoded."""
     if not len(files):
@@ -58,7 +62,7 @@ class TritonPythonModel:
         if arguments["model_instance_kind"] == "GPU":
             settings["device"] = f"cuda:{arguments['model_instance_device_id']}"
         instances = sum(group["count"] for group in json.loads(arguments["model_config"])["instance_group"])
-        self._pipeline = load(folder / BUNDLE, threads=max(1, cores() // instances), **settings)
+        self._pipeline = load(folder / BUNDLE, threads=cores_each(instances), **settings)
         self._encoders = ThreadPoolExecutor(cores())
         logger.info("Running %s.", self._pipeline)
 

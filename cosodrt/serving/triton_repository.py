@@ -53,7 +53,7 @@ _DOCKERFILE = """\
 # docker build -t cosodrt .
 # docker run --gpus all --shm-size 2g -v cosodrt-cache:/cache -p 127.0.0.1:8000-8002:8000-8002 cosodrt
 FROM {image}
-{compiler}RUN pip install --no-cache-dir {packages}
+{compiler}RUN PIP_BREAK_SYSTEM_PACKAGES=1 pip install --no-cache-dir {packages}
 COPY {model} /models/{model}
 # The first start builds the engines for the GPU that it finds, and keeps them here.
 ENV COSODRT_CACHE=/cache

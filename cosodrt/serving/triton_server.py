@@ -21,6 +21,7 @@ from pathlib import Path
 from cosodrt import extras
 from cosodrt.errors import CosodrtError, DeviceError, InputError, MissingExtraError
 from cosodrt.runtime import cpu, selection
+from cosodrt.serving.triton_model import cores_each
 from cosodrt.serving.triton_repository import CLOSED_APIS, MODEL, Deployment
 
 logger = logging.getLogger(__name__)
@@ -83,9 +84,9 @@ def _link_backend(root: Path, folder: Path) -> None:
         (folder / "python" / file.name).symlink_to(file)
 
 
-def _environment(root: Path) -> dict[str, str]:
+def _environment(root: Path, instances: int) -> dict[str, str]:
     """The embedded Python takes its packages from the first python3 on the PATH."""
-    environment = dict(os.environ)
+    environment = {"OMP_NUM_THREADS": str(cores_each(instances)), **os.environ}  # for NumPy's matrix products
     for name, first in (
         ("PATH", [Path(sys.executable).parent]),
         ("LD_LIBRARY_PATH", [root.parents[1] / "nvidia_pytriton.libs", sysconfig.get_config_var("LIBDIR")]),
@@ -97,7 +98,9 @@ def _environment(root: Path) -> dict[str, str]:
 class Triton:
     """A server for a model repository, with this process's Python. It ends when this process does, however it ends."""
 
-    def __init__(self, repository: Path, endpoints: Endpoints, *, gpu: bool = False, verbose: bool = False) -> None:
+    def __init__(
+        self, repository: Path, endpoints: Endpoints, *, instances: int = 1, gpu: bool = False, verbose: bool = False
+    ) -> None:
         root, self._psutil = installation(), extras.require("psutil", "serve", "Serving")
         self._endpoints, self._key = endpoints, secrets.token_hex(16)
         self._backends = tempfile.TemporaryDirectory(prefix="cosodrt-triton-")
@@ -123,7 +126,7 @@ class Triton:
         prctl = ctypes.CDLL(None).prctl
         self._process = subprocess.Popen(
             [root / "bin/tritonserver", *flags],
-            env=_environment(root),
+            env=_environment(root, instances),
             stdin=subprocess.DEVNULL,
             stdout=2,  # all that it prints is a message
             start_new_session=True,  # Ctrl-C is for us
@@ -190,7 +193,10 @@ def serve(deployment: Deployment, endpoints: Endpoints, stop: threading.Event, v
     with tempfile.TemporaryDirectory(prefix="cosodrt-models-") as folder:
         deployment.write_model(Path(folder)).symlink_to(deployment.bundle.folder.resolve())
         while not stop.is_set():
-            with closing(Triton(Path(folder), endpoints, gpu=gpu is not None, verbose=verbose)) as triton:
+            triton = Triton(
+                Path(folder), endpoints, instances=deployment.instances, gpu=gpu is not None, verbose=verbose
+            )
+            with closing(triton):
                 if not triton.wait_until_ready(stop):
                     return
                 logger.info(

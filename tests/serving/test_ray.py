@@ -22,8 +22,10 @@ from cosodrt.jobs.outputs import Wanted
 from cosodrt.jobs.running import plan_tasks
 from cosodrt.serving import ray_cluster, ray_pool
 
-psutil = pytest.importorskip("psutil")
-pytestmark = pytest.mark.skipif(not extras.installed("ray"), reason="needs the ray extra")
+if not extras.installed("ray"):  # importing it here would settle its address before the fixtures do
+    pytest.skip("needs the ray extra", allow_module_level=True)
+
+import psutil
 
 
 @pytest.fixture(scope="module")
@@ -149,6 +151,13 @@ def test_a_model_that_does_not_load_is_one_clear_error(cli, cluster, collection)
     run = cli("predict", collection, "-o", collection.with_name("out"), "--model=absent", f"--ray={cluster.address}")
     assert run.returncode == 1 and re.search("No Ray worker can start.*neither a model nor a bundle", run.stderr)
     assert "Traceback" not in run.stderr
+
+
+def test_an_address_that_does_not_answer_fails_at_once(cli, cluster, collection):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        run = cli("predict", collection, "-o", collection.with_name("out"), f"--ray=127.0.0.1:{deaf.getsockname()[1]}")
+    assert run.returncode == 1 and "Cannot use Ray at" in run.stderr and "refused" in run.stderr
 
 
 class Fatal:

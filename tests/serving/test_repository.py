@@ -15,7 +15,7 @@ from cosodrt.serving import triton_model
 
 def packages(repository):
     lines = (repository / "Dockerfile").read_text().splitlines()
-    return " ".join(shlex.split(next(line for line in lines if line.startswith("RUN pip"))))
+    return " ".join(shlex.split(next(line for line in lines if "pip install" in line)))
 
 
 def test_a_repository_has_the_bundle_the_code_and_the_settings_but_no_engine(cli, tiny_bundle, tmp_path):
