@@ -151,8 +151,8 @@ def load(
             runners = engine_runners(source, where, max_batch=max_batch, build=build, trust=trust_engines)
         else:
             runners = {name: onnx_runner(source, name, where, threads) for name in source.manifest.networks}
-            if where.gpu is None and running == "fp16":
-                running = "fp16 widened to fp32"
+            if where.gpu is None and running != "fp32":
+                running += " widened to fp32" if running == "fp16" else " simulated in fp32"
 
     if max_batch is None:
         limits = [runner.max_batch or 0 for runner in runners.values()]

@@ -14,7 +14,6 @@ photos = [images.read_photo(path).pixels for path in paths]
 
 stream = driver.Stream()
 frames = [gpuarray.to_gpu_async(photo.copy(), stream=stream) for photo in photos]
-stream.synchronize()  # a GPUArray does not say which stream fills it
 
 for path, saliency in zip(paths, pipeline.predict(frames), strict=True):
     view = gpuarray.GPUArray(saliency.shape, saliency.dtype, gpudata=saliency.data.ptr, base=saliency)

@@ -3,7 +3,10 @@
 import math
 import platform
 import re
-from collections.abc import Callable
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -73,7 +76,7 @@ class BuildSettings:
 
 
 def _monitor(trt: Any, advance: Callable[[float], None]) -> Any:
-    """Follows the outermost phases. Python code that runs during the build also lets Ctrl-C stop it."""
+    """Follows the outermost phases. Setting its `interrupted` stops the build."""
 
     class Monitor(trt.IProgressMonitor):  # type: ignore[name-defined]
         def __init__(self) -> None:
@@ -86,16 +89,29 @@ def _monitor(trt: Any, advance: Callable[[float], None]) -> Any:
                 self.steps[phase_name] = max(num_steps, 1)
 
         def step_complete(self, phase_name: str, step: int) -> bool:
-            try:
-                advance(1 / self.steps[phase_name] if phase_name in self.steps else 0)
-            except KeyboardInterrupt:
-                self.interrupted = True
+            advance(1 / self.steps[phase_name] if phase_name in self.steps else 0)
             return not self.interrupted
 
         def phase_finish(self, phase_name: str) -> None:
             self.steps.pop(phase_name, None)
 
     return Monitor()
+
+
+@contextmanager
+def _interruptible(monitor: Any) -> Iterator[None]:
+    """TensorRT swallows what its callbacks raise, so Ctrl-C asks the monitor to stop, and is raised afterwards."""
+    ours = threading.current_thread() is threading.main_thread()
+    if not ours or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
+        return
+    signal.signal(signal.SIGINT, lambda *_: setattr(monitor, "interrupted", True))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+    if monitor.interrupted:
+        raise KeyboardInterrupt
 
 
 def _configure(builder: Any, target: Target, network: Network, settings: BuildSettings) -> Any:
@@ -136,11 +152,7 @@ def build_plan(
     `exact` forbids TF32. An FP16 graph's FP32 parts are there for their range, which TF32 has too.
     """
     library, trt = target.library, target.library.trt
-    library.logger.take()
-    try:
-        builder = trt.Builder(library.logger)
-    except TypeError as error:  # pybind's word for a constructor that returned null
-        raise library.failure("start", "Run `cosodrt doctor`, or use --device cpu.") from error
+    builder = library.start(trt.Builder)
     definition = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
     parser = trt.OnnxParser(definition, library.logger)
     if not parser.parse(path.read_bytes()):  # from bytes, a graph cannot name weights in other files
@@ -153,9 +165,8 @@ def build_plan(
     config.progress_monitor = monitor = _monitor(trt, settings.progress)
     timings_path = cache.root() / "timings" / target.key
     timings = None if library.rtx else _attach_timings(config, timings_path)  # RTX times nothing at build
-    plan = builder.build_serialized_network(definition, config)
-    if monitor.interrupted:
-        raise KeyboardInterrupt
+    with _interruptible(monitor):
+        plan = builder.build_serialized_network(definition, config)
     if plan is None:
         raise library.failure(
             f"build {path}",

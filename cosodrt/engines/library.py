@@ -27,6 +27,14 @@ class Library:
     def name(self) -> str:
         return f"{'TensorRT-RTX' if self.rtx else 'TensorRT'} {self.trt.__version__}"
 
+    def start(self, kind: Any) -> Any:
+        """A new Builder or Runtime. Earlier messages are forgotten."""
+        self.logger.take()
+        try:
+            return kind(self.logger)
+        except TypeError as error:  # pybind's word for a constructor that returned null
+            raise self.failure("start", "Run `cosodrt doctor`, or use --device cpu.") from error
+
     def failure(self, what: str, remedy: str) -> EngineError:
         """Most calls fail by returning None or False. This adds what TensorRT logged."""
         said = "\n  ".join(self.logger.take()[:5]) or "(it gave no message)"

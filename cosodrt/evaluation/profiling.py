@@ -6,7 +6,6 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from cosodrt.runtime.pipeline import Observer, Pipeline, Prediction
-from cosodrt.runtime.protocols import Device
 from cosodrt.runtime.stages import Stages
 
 _OPERATIONS = {
@@ -34,21 +33,16 @@ def predict_quietly(pipeline: Pipeline, frames: Collection[object]) -> list[Pred
     return list(pipeline.iter_predict(frames, observer=Observer(warn=lambda _: None)))
 
 
-def wait_for(device: Device) -> None:
-    with device.working():
-        device.download(device.xp.empty(1))
-
-
 def breakdown(pipeline: Pipeline, frames: Collection[object], runs: int) -> dict[str, float]:
     """Mean milliseconds in each network and step. `other` is the array code and the copies between them."""
     stages, seconds = pipeline.stages, collections.defaultdict[str, float](float)
 
     def timed(label: str, function: Callable[..., Any]) -> Callable[..., Any]:
         def run(*arguments: Any) -> Any:
-            wait_for(stages.device)
+            stages.device.wait()
             start = time.perf_counter()
             result = function(*arguments)
-            wait_for(stages.device)
+            stages.device.wait()
             seconds[label] += time.perf_counter() - start
             return result
 

@@ -26,7 +26,7 @@ def cores() -> int:
 
 
 def opencv() -> ModuleType:
-    return extras.require("cv2", "cpu", "Resizing images")
+    return extras.require("cv2", "cpu", "Resizing images, unless OpenCV is JetPack's (use --system-site-packages),")
 
 
 def _skimage(part: str) -> ModuleType:
@@ -136,6 +136,9 @@ class CpuDevice:
             f"{name} is on a GPU, but the pipeline runs on the CPU. "
             'Load it with device="cuda", or copy the frame to the host.'
         )
+
+    def wait(self) -> None:
+        """Nothing is ever queued."""
 
     def download(self, array: Array) -> np.ndarray:
         return np.asarray(array)

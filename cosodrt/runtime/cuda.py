@@ -27,6 +27,8 @@ class CudaDevice:
         self._lock = threading.RLock()
         try:
             self._start(index)
+        except DeviceError:
+            raise
         except Exception as error:  # CuPy, its loader and NVRTC each have their own types
             raise DeviceError(
                 f"CuPy does not work on cuda:{index} ({first_line(error)}). Run `cosodrt doctor`, or use --device cpu."
@@ -36,6 +38,7 @@ class CudaDevice:
         import cupy
 
         self.xp = cupy
+        self._check_context()
         self._device = cupy.cuda.Device(index)
         with self._device:
             # A blocking stream also waits for the default one, which most callers' frames come from.
@@ -56,9 +59,22 @@ class CudaDevice:
             square = cupy.ones((8, 8), np.float32)
             float((square @ square).sum())
 
+    def _check_context(self) -> None:
+        """CuPy and TensorRT live in the GPU's primary context, where memory of another context is invalid."""
+        driver, runtime = self.xp.cuda.driver, self.xp.cuda.runtime
+        if callers := driver.ctxGetCurrent():
+            runtime.setDevice(runtime.getDevice())
+            if driver.ctxGetCurrent() != callers:
+                driver.ctxSetCurrent(callers)
+                raise DeviceError(
+                    "This thread has a CUDA context of its own; expected the GPU's primary one. "
+                    "Import pycuda.autoprimaryctx instead of pycuda.autoinit."
+                )
+
     @contextmanager
     def working(self) -> Iterator[None]:
         cupy = self.xp
+        self._check_context()
         with self._lock, self._device:
             callers = cupy.cuda.get_current_stream()
             if callers.ptr not in (0, self.stream):
@@ -74,12 +90,22 @@ class CudaDevice:
     def adopt(self, frame: Any, name: str) -> Array:
         cupy = self.xp
         if not isinstance(frame, cupy.ndarray):
-            # Either protocol orders our stream after the producer's.
             with self.working():
-                frame = cupy.from_dlpack(frame) if hasattr(frame, "__dlpack__") else cupy.asarray(frame)
+                frame = self._view(frame)
         if frame.device.id != self.gpu:
             raise InputError(f"{name} is on cuda:{frame.device.id}, but the pipeline is on cuda:{self.gpu}. Move it.")
         return frame
+
+    def _view(self, frame: Any) -> Array:
+        """Both protocols order our stream after the one that the producer names. PyCUDA names none."""
+        if hasattr(frame, "__dlpack__"):
+            return self.xp.from_dlpack(frame.detach() if hasattr(frame, "detach") else frame)
+        if frame.__cuda_array_interface__.get("stream") is None:
+            self._device.synchronize()
+        return self.xp.asarray(frame)
+
+    def wait(self) -> None:
+        self._stream.synchronize()
 
     def download(self, array: Array) -> np.ndarray:
         return self.xp.asnumpy(array)

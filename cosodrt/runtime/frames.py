@@ -113,6 +113,8 @@ def read_frames(
     _check_group(frames)
     waiting: collections.deque[Frame | Future[Frame]] = collections.deque()
 
+    fleeting = not (isinstance(frames, Sequence) or hasattr(frames, "ndim"))  # it may refill one buffer
+
     def release(keep: int) -> Iterator[Frame]:
         while waiting and (len(waiting) > keep or isinstance(waiting[0], Frame)):
             first = waiting.popleft()
@@ -132,9 +134,11 @@ def read_frames(
                 waiting.append(_pool(os.getpid()).submit(_from_file, index, given, size))
             else:
                 frame = _from_array(index, given, device)
-                if not hasattr(frames, "__len__"):  # a generator may fill one buffer again and again
+                if fleeting:
                     with device.working():
                         frame.pixels = frame.pixels.copy()
+                        if frame.on_gpu:
+                            device.wait()
                 waiting.append(frame)
             yield from release(ahead)
         yield from release(0)

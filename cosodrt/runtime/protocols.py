@@ -74,4 +74,7 @@ class Device(Protocol):
     def adopt(self, frame: object, name: str) -> Array:
         """A caller's GPU array as one of `xp`, without a copy."""
 
+    def wait(self) -> None:
+        """Return when all queued work has finished."""
+
     def download(self, array: Array) -> np.ndarray: ...

@@ -36,8 +36,7 @@ class EngineRunner:
         self.inputs, self.outputs = tuple(network.inputs), tuple(network.outputs)
         self._network, self._library, self._device, self._scratch = network, target.library, device, scratch
         trt = self._library.trt
-        self._library.logger.take()
-        self._runtime = trt.Runtime(self._library.logger)
+        self._runtime = self._library.start(trt.Runtime)
         self._engine = self._runtime.deserialize_cuda_engine(plan)
         if self._engine is None:
             raise self._library.failure("load the engine", "Run `cosodrt doctor`, or use --backend onnxruntime.")

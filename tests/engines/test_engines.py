@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -47,7 +48,9 @@ def test_a_build_reports_progress_and_stops_on_ctrl_c(engines):
     build_plan(path, network, engines.target, BuildSettings(2, progress=shares.append))
     assert 0 < sum(shares) <= 1.001
     with pytest.raises(KeyboardInterrupt):
-        build_plan(path, network, engines.target, BuildSettings(2, progress=refuse(KeyboardInterrupt())))
+        build_plan(
+            path, network, engines.target, BuildSettings(2, progress=lambda _: signal.raise_signal(signal.SIGINT))
+        )
 
 
 def test_a_failure_carries_tensorrts_own_message(engines, tmp_path):
