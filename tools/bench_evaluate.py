@@ -21,6 +21,7 @@ import py_sod_metrics as sod
 
 from cosodrt.cli.console import print_table
 from cosodrt.evaluation import folders
+from cosodrt.runtime import cpu
 
 Pairs = list[tuple[Path, Path]]
 
@@ -62,7 +63,7 @@ def main() -> None:
 
     samples = folders.find_samples([options.maps], options.gt)
     groups = [[(s.maps[0], s.mask) for s in group] for _, group in groupby(samples, lambda s: s.group)]
-    cores = folders.usable_cores()
+    cores = cpu.cores()
 
     def ours(workers: int) -> dict[str, float]:
         found = folders.find_samples([options.maps], options.gt)

@@ -1,7 +1,6 @@
 """Scoring folders of maps against a folder of masks. Nothing here writes a file."""
 
 import logging
-import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from operator import attrgetter
@@ -16,6 +15,7 @@ from cosodrt.errors import InputError
 from cosodrt.evaluation.metrics import Scores, Tally, score
 
 logger = logging.getLogger(__name__)
+from cosodrt.runtime.cpu import cores
 
 
 class Sample(NamedTuple):
@@ -69,7 +69,7 @@ def _find_maps(method: Path, groups: dict[Path, list[Path]], truth: Path) -> dic
     return partners
 
 
-def _fit(saliency: np.ndarray, size: images.Size, name: Path) -> np.ndarray:
+def fit_to_mask(saliency: np.ndarray, size: images.Size, name: Path) -> np.ndarray:
     if saliency.shape == size:
         return saliency
     if saliency.shape == size[::-1]:
@@ -87,12 +87,8 @@ def _score_sample(sample: Sample) -> tuple[list[Scores], int]:
     for path in sample.maps:
         saliency = masks.read_map(path)
         resized += saliency.shape != mask.shape
-        scores.append(score(_fit(saliency, (mask.shape[0], mask.shape[1]), path), mask))
+        scores.append(score(fit_to_mask(saliency, (mask.shape[0], mask.shape[1]), path), mask))
     return scores, resized
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def score_samples(
@@ -101,7 +97,7 @@ def score_samples(
     """One tally for each method. Threads suffice, since decoding and counting release the interpreter."""
     tallies = [Tally() for _ in samples[0].maps]
     resized = 0
-    pool = ThreadPoolExecutor(workers or usable_cores())
+    pool = ThreadPoolExecutor(workers or cores())
     try:
         for sample, (scores, count) in zip(samples, pool.map(_score_sample, samples), strict=True):
             for tally, one in zip(tallies, scores, strict=True):

@@ -59,9 +59,7 @@ def as_csv(rows: Sequence[Row]) -> str:
     writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(["method", "level", "name", "images", *NAMES])
     for row in rows:
-        writer.writerow(
-            [_as_text(row.method), row.level, _as_text(row.name), row.images, *row.scores.values()]
-        )
+        writer.writerow([_as_text(row.method), row.level, _as_text(row.name), row.images, *row.scores.values()])
     return text.getvalue()
 
 

@@ -12,6 +12,7 @@ from msgspec.structs import asdict, replace
 from cosodrt import images, sample
 from cosodrt.bundle import Bundle, draft_bundle
 from cosodrt.errors import NumericalError
+from cosodrt.evaluation.parity.recorder import first_layer_inputs
 from cosodrt.export import onnx_prior
 from cosodrt.export.half import to_half
 from cosodrt.export.recurrence import check_unrolling
@@ -105,7 +106,7 @@ def export(
             model = _graph(part, reference, precision, scan)
             file = draft.add(f"{name}.onnx", model.SerializeToString())
             networks[name] = describe_network(model, file, reference, TOLERANCES[precision])
-        stored = draft.add_reference(reference)
+        stored = draft.add_reference(reference | first_layer_inputs(assembly, reference))
         manifest = Manifest(**asdict(method), precision=precision, networks=networks, reference=stored)
         written = draft.finish(manifest)
         for name in networks:

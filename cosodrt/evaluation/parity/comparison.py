@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from cosodrt import images, masks
-from cosodrt.evaluation.folders import _fit as fit_to_mask
+from cosodrt.evaluation.folders import fit_to_mask
 from cosodrt.evaluation.metrics import Tally, score
 from cosodrt.evaluation.parity import oracles
 from cosodrt.evaluation.parity.checks import ENLARGING, OUTPUT_STAGES, RESIZE, Check
