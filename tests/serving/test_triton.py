@@ -123,9 +123,10 @@ def test_a_dead_instance_is_replaced_and_sigterm_finishes_the_work_and_leaves_no
         seen[-1].suspend()  # holds the requests in the server
         with ThreadPoolExecutor(4) as clients, socket.create_connection(("127.0.0.1", server.endpoints.http)):
             requests = [clients.submit(ask, server.endpoints, name, encoded(groups[1])) for name in PROTOCOLS]
-            for _ in range(100):
-                if server.metric("nv_inference_pending_request_count"):
-                    break
+            sightings, deadline = 0, time.monotonic() + 10
+            while sightings < 5:  # one request is held, and the other stays behind it
+                assert time.monotonic() < deadline
+                sightings += server.metric("nv_inference_pending_request_count")
                 time.sleep(0.02)
             server.process.send_signal(signal.SIGTERM)
             time.sleep(0.2)
