@@ -1,6 +1,7 @@
 """Co-salient object detection, from PyTorch to ONNX to TensorRT."""
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 from cosodrt.errors import CosodrtError
@@ -9,6 +10,8 @@ if TYPE_CHECKING:
     from cosodrt.loading import load
     from cosodrt.runtime.pipeline import Maps, Pipeline, Prediction
     from cosodrt.runtime.state import GroupState
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or ONNX Runtime reports to Microsoft; it reads this as it starts
 
 __version__ = "0.1.0"
 __all__ = ["CosodrtError", "GroupState", "Maps", "Pipeline", "Prediction", "load"]

@@ -94,7 +94,8 @@ def _formats() -> list[str]:
 
 
 @contextmanager
-def _opened(source: Source) -> Iterator[Image.Image]:
+def opened(source: Source) -> Iterator[Image.Image]:
+    """An image of which only the header has been read. Any failure inside the block names the file."""
     try:
         file = io.BytesIO(source.data) if isinstance(source, Encoded) else source
         with Image.open(file, formats=_formats()) as image:
@@ -129,7 +130,7 @@ def decode(source: Source, needed: Size | None = None) -> tuple[Image.Image, Siz
 
     With `needed`, a large JPEG is decoded at a fraction of its size that still leaves enough pixels.
     """
-    with _opened(source) as image:
+    with opened(source) as image:
         whole = image.size
         if needed:
             image.draft(None, (_OVERSAMPLING * max(needed),) * 2)

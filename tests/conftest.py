@@ -59,6 +59,17 @@ def slim(slim_bundle):
 
 
 @pytest.fixture(scope="session")
+def tiny_bundle():
+    """Where there is no PyTorch, tools/test-triton has put it in the cache."""
+    return cached_bundle(Recipe.choose("coeg-dino", size=56), "fp32")
+
+
+@pytest.fixture(scope="session")
+def tiny(tiny_bundle):
+    return cosodrt.load(tiny_bundle.folder, device="cpu")
+
+
+@pytest.fixture(scope="session")
 def cups():
     """The sample group as read-only arrays, in the order of their names."""
     return [images.read_photo(path).pixels for path in images.list_images(sample.IMAGES)]

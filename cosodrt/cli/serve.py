@@ -43,7 +43,7 @@ def serve(
     from cosodrt.serving.triton_repository import Deployment, write_repository
 
     if device == "auto" and repository is None:
-        device = "cpu" if selection._automatic_gpu(backend) is None else "cuda"
+        device = "cpu" if selection.automatic_gpu(backend) is None else "cuda"
     settings = {
         "backend": backend,
         "device": device,

@@ -20,7 +20,8 @@ from cosodrt.evaluation.profiling import breakdown, predict_quietly
 from cosodrt.images import Size
 from cosodrt.jobs.groups import Group
 from cosodrt.jobs.outputs import Wanted
-from cosodrt.jobs.running import plan_tasks, run_tasks
+from cosodrt.jobs.resume import run_here
+from cosodrt.jobs.running import plan_tasks
 from cosodrt.runtime.cpu import cores, shrink_frame
 from cosodrt.runtime.pipeline import Pipeline
 from cosodrt.runtime.protocols import Device
@@ -89,9 +90,9 @@ def _files_call(pipeline: Pipeline, frames: Sequence[np.ndarray], groups: int) -
         tasks = plan_tasks([Group(str(index), files) for index in range(groups)], Path(folder, "maps"), Wanted())
 
         def call() -> None:
-            for report in run_tasks(pipeline, tasks):
-                if report.error:
-                    raise InputError(report.error)
+            for outcome in run_here(pipeline, tasks, resume=False):
+                if outcome.report.error:
+                    raise InputError(outcome.report.error)
 
         yield call
 

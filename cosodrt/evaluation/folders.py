@@ -13,9 +13,9 @@ from PIL import Image
 from cosodrt import images, masks
 from cosodrt.errors import InputError
 from cosodrt.evaluation.metrics import Scores, Tally, score
+from cosodrt.runtime.cpu import cores
 
 logger = logging.getLogger(__name__)
-from cosodrt.runtime.cpu import cores
 
 
 class Sample(NamedTuple):

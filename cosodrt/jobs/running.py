@@ -1,9 +1,8 @@
-"""Running groups from files to files. Decoding, inference and writing overlap, across groups too."""
+"""Running one group from files to files. Decoding, inference and writing overlap."""
 
 import collections
-import threading
-from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -123,22 +122,3 @@ def run_task(pipeline: Pipeline, task: Task, advance: Callable[[float], None] = 
     except (CosodrtError, OSError) as error:
         report.error = str(error)
     return report
-
-
-def run_tasks(
-    pipeline: Pipeline, tasks: Sequence[Task], advance: Callable[[float], None] = lambda _: None
-) -> Generator[GroupReport, None, None]:
-    """Reports in the order of `tasks`. Closing the iterator stops the work after the present batch."""
-    stopped = threading.Event()
-
-    def advance_or_stop(amount: float) -> None:
-        if stopped.is_set():
-            raise CancelledError
-        advance(amount)
-
-    groups = ThreadPoolExecutor(2 if pipeline.stages.device.gpu is None else 4)
-    try:
-        yield from groups.map(lambda task: run_task(pipeline, task, advance_or_stop), tasks)
-    finally:
-        stopped.set()
-        groups.shutdown(cancel_futures=True)

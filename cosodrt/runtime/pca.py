@@ -35,7 +35,7 @@ def first_eigenvector(xp: Any, matrix: Array, squarings: int = _SQUARINGS) -> Ar
     for step in range(squarings):
         if step % 3 == 0:  # at unit trace, the eighth power of a 512-wide matrix cannot underflow
             matrix = matrix / (xp.trace(matrix) + 1e-30)
-        matrix = matrix @ matrix
+        matrix = matrix @ matrix.T  # it is symmetric, and NumPy then computes only half
     matrix = matrix / (xp.trace(matrix) + 1e-30)
     return unit_length(xp, xp.take(matrix, matrix.diagonal().argmax(), 0))
 

@@ -43,7 +43,8 @@ def _has_gpu_libraries(backend: str) -> bool:
     return "onnxruntime-gpu" in onnx_runner.distributions() or (backend == "auto" and library.is_installed())
 
 
-def _automatic_gpu(backend: str) -> int | None:
+def automatic_gpu(backend: str) -> int | None:
+    """What `--device auto` means: the first GPU, if there is one and libraries for it are installed."""
     if backend == "tensorrt":
         return 0
     return 0 if _has_gpu_libraries(backend) and gpu_count() else None
@@ -61,7 +62,7 @@ def open_gpu(gpu: int) -> CudaDevice:
 def select(backend: str, device: str) -> tuple[str, Device]:
     if backend not in BACKENDS:
         raise InputError(f"The back end is '{backend}'; expected one of {', '.join(BACKENDS)}.")
-    gpu = _automatic_gpu(backend) if device == "auto" else parse_device(device)
+    gpu = automatic_gpu(backend) if device == "auto" else parse_device(device)
     if backend == "tensorrt" and gpu is None:
         raise DeviceError("TensorRT runs only on a GPU. Use --device cuda, or --backend onnxruntime.")
     if backend == "auto":

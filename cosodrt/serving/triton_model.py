@@ -39,7 +39,7 @@ def read_request(files: np.ndarray) -> list[images.Encoded]:
     group = [images.Encoded(data, f"{INPUT}[{index}]") for index, data in enumerate(files)]
     pixels = 0
     for source in group:
-        with images._opened(source) as header:
+        with images.opened(source) as header:
             pixels += header.width * header.height
     if pixels > MAX_PIXELS:
         raise InputError(

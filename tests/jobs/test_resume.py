@@ -17,19 +17,7 @@ from cosodrt.jobs import resume
 from cosodrt.jobs.groups import Group, find_groups
 from cosodrt.jobs.outputs import Wanted
 from cosodrt.jobs.running import plan_tasks
-from cosodrt.loading import cached_bundle
-from cosodrt.recipe import Recipe
 from cosodrt.runtime.stages import Stages
-
-
-@pytest.fixture(scope="module")
-def bundle():
-    return cached_bundle(Recipe.choose("coeg-dino", size=56), "fp32")
-
-
-@pytest.fixture(scope="module")
-def pipeline(bundle):
-    return cosodrt.load(bundle.folder, device="cpu")
 
 
 @pytest.fixture
@@ -41,9 +29,9 @@ def root(tmp_path):
     return tmp_path
 
 
-def skipped(pipeline, root, wanted=Wanted(), **options):  # noqa: B008
+def skipped(tiny, root, wanted=Wanted(), **options):  # noqa: B008
     tasks = plan_tasks(find_groups([root / "in"]), root / "out", wanted, **options)
-    return [outcome.skipped for outcome in resume.run_here(pipeline, tasks, resume=True)]
+    return [outcome.skipped for outcome in resume.run_here(tiny, tasks, resume=True)]
 
 
 def files(folder):
@@ -58,8 +46,8 @@ def flip_a_byte(path, place=-1):
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
-def test_a_plain_run_is_resumed_and_its_folder_holds_only_the_maps(cli, bundle, root):
-    command = ["predict", root / "in", "-o", root / "out", "--model", bundle.folder, "--device=cpu", "--json"]
+def test_a_plain_run_is_resumed_and_its_folder_holds_only_the_maps(cli, tiny_bundle, root):
+    command = ["predict", root / "in", "-o", root / "out", "--model", tiny_bundle.folder, "--device=cpu", "--json"]
     first = json.loads(cli(*command).stdout)
     dates = {name: path.stat().st_mtime_ns for name, path in files(root / "out").items()}
     run = cli(*command, "--resume")
@@ -81,38 +69,38 @@ def test_a_plain_run_is_resumed_and_its_folder_holds_only_the_maps(cli, bundle, 
         lambda root: os.truncate(root / "out/a/cat.png", 100),
     ],
 )
-def test_a_changed_group_is_done_again_alone(pipeline, root, change):
-    skipped(pipeline, root)
+def test_a_changed_group_is_done_again_alone(tiny, root, change):
+    skipped(tiny, root)
     change(root)
-    assert skipped(pipeline, root) == [False, True]
-    assert skipped(pipeline, root) == [True, True]
+    assert skipped(tiny, root) == [False, True]
+    assert skipped(tiny, root) == [True, True]
 
 
 @settings(max_examples=10, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(choice=st.integers(0, 1000), place=st.integers(0, 10**6))
-def test_damage_to_any_byte_of_any_output_is_repaired(pipeline, root, choice, place):
+def test_damage_to_any_byte_of_any_output_is_repaired(tiny, root, choice, place):
     everything = Wanted(("masks", "crops"), boxes=True, sheets=True)
-    skipped(pipeline, root, everything)
+    skipped(tiny, root, everything)
     written = sorted(files(root / "out/a").values())
     whole = (path := written[choice % len(written)]).read_bytes()
     flip_a_byte(path, place)
-    assert skipped(pipeline, root, everything) == [False, True] and path.read_bytes() == whole
+    assert skipped(tiny, root, everything) == [False, True] and path.read_bytes() == whole
 
 
-def test_other_settings_are_other_work(pipeline, bundle, dino, root):
-    state = pipeline.fit(sorted((root / "in/a").iterdir()))
-    other_state = pipeline.fit([root / "in/a/cat.bmp"])
+def test_other_settings_are_other_work(tiny, tiny_bundle, dino, root):
+    state = tiny.fit(sorted((root / "in/a").iterdir()))
+    other_state = tiny.fit([root / "in/a/cat.bmp"])
     for model, options in [
         (dino, {}),
-        (cosodrt.load(bundle.folder, device="cpu", crf=True), {}),
-        (pipeline, {"wanted": Wanted(("crops",))}),
-        (pipeline, {"state": state}),
+        (cosodrt.load(tiny_bundle.folder, device="cpu", crf=True), {}),
+        (tiny, {"wanted": Wanted(("crops",))}),
+        (tiny, {"state": state}),
     ]:
-        skipped(pipeline, root)
+        skipped(tiny, root)
         assert not any(skipped(model, root, **options))
-    assert not any(skipped(pipeline, root, state=other_state))
-    skipped(pipeline, root, Wanted(("crops",)))
-    assert not any(skipped(pipeline, root, Wanted(("crops",), margin=1)))
+    assert not any(skipped(tiny, root, state=other_state))
+    skipped(tiny, root, Wanted(("crops",)))
+    assert not any(skipped(tiny, root, Wanted(("crops",), margin=1)))
 
 
 def test_other_weights_and_other_priors_are_other_work(slim, root):
@@ -129,40 +117,40 @@ def test_other_weights_and_other_priors_are_other_work(slim, root):
 
 
 @pytest.mark.parametrize("skip_unreadable", [False, True])
-def test_a_group_with_a_bad_image_is_never_finished(pipeline, root, skip_unreadable):
+def test_a_group_with_a_bad_image_is_never_finished(tiny, root, skip_unreadable):
     (root / "in/a/bad.jpg").write_bytes(b"bad")
-    skipped(pipeline, root, skip_unreadable=skip_unreadable)
-    assert skipped(pipeline, root, skip_unreadable=skip_unreadable) == [False, True]
+    skipped(tiny, root, skip_unreadable=skip_unreadable)
+    assert skipped(tiny, root, skip_unreadable=skip_unreadable) == [False, True]
 
 
-def test_an_input_that_changes_during_the_run_is_not_taken_for_done(pipeline, root):
+def test_an_input_that_changes_during_the_run_is_not_taken_for_done(tiny, root):
     (task,) = plan_tasks(find_groups([root / "in/a"]), root / "out", Wanted())
-    outcome = resume.run_or_skip(pipeline, task, None, lambda _: shutil.copy(*sorted(task.group.images)))
-    assert outcome.record and not resume.run_or_skip(pipeline, task, outcome.record).skipped
+    outcome = resume.run_or_skip(tiny, task, None, lambda _: shutil.copy(*sorted(task.group.images)))
+    assert outcome.record and not resume.run_or_skip(tiny, task, outcome.record).skipped
 
 
-def test_a_pipe_is_read_once(pipeline, root):
+def test_a_pipe_is_read_once(tiny, root):
     os.mkfifo(pipe := root / "in/pipe")
     threading.Thread(target=pipe.write_bytes, args=[(sample.IMAGES / "cat.jpg").read_bytes()], daemon=True).start()
     (task,) = plan_tasks([Group("", (pipe,))], root / "out", Wanted())
-    outcome = resume.run_or_skip(pipeline, task, None)
+    outcome = resume.run_or_skip(tiny, task, None)
     assert len(outcome.report.images) == 1 and outcome.record is None
 
 
-def test_a_damaged_or_unwritable_cache_costs_only_time(pipeline, root, monkeypatch, caplog):
+def test_a_damaged_or_unwritable_cache_costs_only_time(tiny, root, monkeypatch, caplog):
     monkeypatch.setenv("COSODRT_CACHE", str(root / "cache"))
-    skipped(pipeline, root)
+    skipped(tiny, root)
     for record in files(root / "cache").values():
         os.truncate(record, 20)
-    assert not any(skipped(pipeline, root))
+    assert not any(skipped(tiny, root))
     monkeypatch.setenv("COSODRT_CACHE", str(root / "in/a/cat.bmp"))
-    assert not any(skipped(pipeline, root)) and "--resume will do them again" in caplog.text
+    assert not any(skipped(tiny, root)) and "--resume will do them again" in caplog.text
 
 
-def test_a_killed_runs_half_written_file_is_removed_but_not_a_live_one(pipeline, root):
+def test_a_killed_runs_half_written_file_is_removed_but_not_a_live_one(tiny, root):
     (task,) = plan_tasks(find_groups([root / "in/a"]), root / "out", Wanted())
     with atomic_file(root / "out/live") as live:
         live.touch()
         (dead := live.with_name(live.name.replace("-", "-0"))).touch()
-        resume.run_or_skip(pipeline, task, None, lambda _: os.utime(live, (1, 1)), again=True)
+        resume.run_or_skip(tiny, task, None, lambda _: os.utime(live, (1, 1)), again=True)
         assert live.exists() and not dead.exists()

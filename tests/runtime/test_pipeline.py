@@ -194,6 +194,12 @@ def test_bad_frames_get_a_clear_error(slim, given, options, message):
         slim.predict(given, **options)
 
 
+def test_importing_turns_off_onnx_runtimes_telemetry(monkeypatch):
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+    script = "import os, cosodrt; print(os.environ['ORT_DISABLE_TELEMETRY'])"
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "1\n"
+
+
 def test_the_runtime_never_imports_pytorch(slim_bundle):
     script = (
         "import sys, cosodrt.cli; assert 'numpy' not in sys.modules\n"

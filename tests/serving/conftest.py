@@ -3,21 +3,7 @@ import shutil
 import pytest
 from PIL import Image, ImageOps
 
-import cosodrt
 from cosodrt import images, sample
-from cosodrt.loading import cached_bundle
-from cosodrt.recipe import Recipe
-
-
-@pytest.fixture(scope="session")
-def tiny_bundle():
-    """Where there is no PyTorch, tools/test-triton has put it in the cache."""
-    return cached_bundle(Recipe.choose("coeg-dino", size=56), "fp32")
-
-
-@pytest.fixture(scope="session")
-def tiny(tiny_bundle):
-    return cosodrt.load(tiny_bundle.folder, device="cpu")
 
 
 @pytest.fixture(scope="session")
