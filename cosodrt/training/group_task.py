@@ -22,11 +22,14 @@ from cosodrt.training.heads import HeadTask
 from cosodrt.training.task import Job, Scores, score
 from cosodrt.training.views import ComposedViews
 
-_LONE, _STRANGER = 0.12, 0.22  # shares of the samples; the rest are members of their group
-_MEMBER_COSINE, _STRANGER_COSINE = 0.52, 0.44  # of an object with the axis; in between it is not judged
+_LONE, _STRANGER = 0.12, 0.1  # shares of the samples; the rest are members of their group
 _TRIES = 3
-_FOREIGN, _DOUBTFUL = 0.3, 0.2  # how much better a token fits some other kind of object than the axis
-_UNLABELLED_COSINE = 0.45
+_LEANING = 0.6  # the most of the other object, or of the background, that is mixed into an axis
+
+# Each pair is (yes, no), and what lies between carries no loss.
+_MEMBER, _NO_MEMBER = 0.38, 0.3  # an object's cosine with the axis
+_RIVAL, _NO_RIVAL = 0.9, 0.78  # that cosine as a share of the best in its image
+_FOREIGN, _NOT_FOREIGN = 0.3, 0.22  # how much better a token fits some other kind of object than the axis
 _CENTRE_IMAGES = 1024
 
 
@@ -76,20 +79,26 @@ class GroupTask(HeadTask):
         """N×M×T: how much of each token each mask covers."""
         return F.adaptive_avg_pool2d(batch.masks, (last.shape[2], last.shape[3])).flatten(2)
 
-    def _draw_axes(self, descriptors: Tensor, cover: Tensor, strangers: np.ndarray, random: Generator) -> Tensor:
+    def _draw_axes(
+        self, descriptors: Tensor, cover: Tensor, strangers: np.ndarray, random: Generator
+    ) -> Tensor:
         """For each image, a group's axis that one of its objects follows, or for a stranger, none."""
-        count = len(cover)
-        rows = torch.arange(count, device=cover.device)
-        second = torch.from_numpy(random.random(count) < 0.4).to(cover.device) & (cover[:, 1].sum(1) > 2)
-        embeddings, chosen = groups.embed(descriptors, cover), second.long()
-        near, tokens = embeddings[rows, chosen], groups.sample_tokens(descriptors, cover[rows, chosen])
-        absent = torch.from_numpy(strangers).to(cover.device)
+        count, device = len(cover), cover.device
+        rows, absent = torch.arange(count, device=device), torch.from_numpy(strangers).to(device)
+        chosen = (torch.from_numpy(random.random(count) < 0.4).to(device) & (cover[:, 1].sum(1) > 1)).long()
+        near = groups.embed(descriptors, cover)[rows, chosen]
+        tokens = groups.sample_tokens(descriptors, cover[rows, chosen])
         axes, settled = torch.zeros_like(near), torch.zeros_like(absent)
         for _ in range(_TRIES):
             axes = torch.where(settled[:, None], axes, self.objects.draw_axes(tokens, strangers, random))
             cosines = (near * axes).sum(1)
-            settled = torch.where(absent, cosines < _STRANGER_COSINE, cosines > _MEMBER_COSINE)
-        return axes
+            settled = torch.where(absent, cosines < _NO_MEMBER, cosines > _MEMBER)
+
+        # A random partner is seldom a look-alike, so the axis is made to lean towards it, or to the scene.
+        rest = torch.stack([cover[rows, 1 - chosen], (1 - cover.sum(1)).clamp(min=0)], 1)
+        leaning = _LEANING * random.uniform((-0.4, -1.5), 1, (count, 1, 2)).clip(min=0)
+        towards = torch.from_numpy(leaning).to(near) @ groups.embed(descriptors, rest)
+        return F.normalize(axes + towards.squeeze(1) * ~absent[:, None], dim=1)
 
     @torch.no_grad()
     def lesson(self, batch: Batch, last: Tensor, summary: Summary, random: Generator) -> Lesson:
@@ -100,23 +109,23 @@ class GroupTask(HeadTask):
             axes = self._draw_axes(descriptors, cover, draw > 1 - _STRANGER, random).unsqueeze(2)
             cosines = (groups.embed(descriptors, cover) @ axes).unsqueeze(3)
             attention = (descriptors @ axes).view_as(summary.probe)
-            best = (descriptors @ self.objects.kinds.T).amax(2).view_as(attention)
+            fit = (descriptors @ self.objects.kinds.T).amax(2).view_as(attention)
 
-        union = batch.masks.sum(1).clamp(max=1)
-        member = (batch.masks * (cosines > _MEMBER_COSINE)).sum(1).clamp(max=1)
-        unjudged = (batch.masks * ((cosines >= _STRANGER_COSINE) & (cosines <= _MEMBER_COSINE))).sum(1)
-        coarse = F.avg_pool2d(torch.stack([best - attention, attention], 1), 3, 1, 1, count_include_pad=False)
-        misfit, closeness = F.interpolate(coarse, union.shape[1:], mode="bilinear").unbind(1)
-        # Masks join a rider to the horse, and leave out a second horse that is not salient.
-        doubtful = member * ((misfit > _DOUBTFUL) & (misfit <= _FOREIGN))
-        outside = 1 - F.max_pool2d(cover.sum(1).view_as(attention), 3, 1, 1).clamp(max=1)
-        outside = F.interpolate(outside.unsqueeze(1), union.shape[1:]).squeeze(1)
-        known = (1 - unjudged - doubtful - outside * (closeness > _UNLABELLED_COSINE)).clamp(min=0)
+        best, union = cosines.amax(1, keepdim=True), batch.masks.sum(1).clamp(max=1)
+        sure, possible = (
+            (batch.masks * (cosines > (share * best).clamp(min=least))).sum(1).clamp(max=1)
+            for share, least in ((_RIVAL, _MEMBER), (_NO_RIVAL, _NO_MEMBER))
+        )
+        # A mask may join a rider to the horse.
+        misfit = F.avg_pool2d((fit - attention).unsqueeze(1), 3, 1, 1, count_include_pad=False)
+        misfit = F.interpolate(misfit, union.shape[1:], mode="bilinear").squeeze(1)
+        target = sure * (misfit <= _FOREIGN)
+        known = 1 - (possible * (misfit <= _FOREIGN) - sure * (misfit <= _NOT_FOREIGN))
 
         lone = torch.from_numpy(draw < _LONE).to(last.device).view(-1, 1, 1)
         return Lesson(
             torch.where(lone, _lone_attention(summary), attention),
-            torch.where(lone, union, member * (misfit <= _FOREIGN)),
+            torch.where(lone, union, target),
             torch.where(lone, 1, known),
         )
 
@@ -129,7 +138,7 @@ class GroupTask(HeadTask):
     def loss(self, batch: Batch, random: Generator) -> Tensor:
         logits, summary, lesson = self._forward(batch, self.features, random)
         salient = self._cover(batch, summary.context).sum(1).clamp(max=1).view_as(summary.probe)
-        probe = losses.summed_entropy(summary.probe, salient) / salient[0].numel()
+        probe = losses.region_loss(summary.probe, salient)
         return losses.region_loss(logits, lesson.target, lesson.known) + probe
 
     def saliency(self, batch: Batch) -> Tensor:
