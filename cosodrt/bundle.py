@@ -95,6 +95,7 @@ def _check_replaceable(folder: Path) -> None:
     if folder.resolve() == Path.cwd():
         raise InputError("A bundle cannot replace the current folder. Name a new folder inside it.")
     present = {path.relative_to(folder).as_posix() for path in (*folder.iterdir(), *folder.glob(f"{ENGINES}/*"))}
+    present = {name for name in present if not name.endswith((".DS_Store", ".partial"))}
     if MANIFEST in present:
         engines = (f"{ENGINES}/{path.name}" for path in folder.glob(f"{ENGINES}/*.engine"))
         try:

@@ -14,7 +14,11 @@ def root() -> Path:
 
 def folder(name: str) -> Path:
     path = root() / name
-    path.mkdir(parents=True, exist_ok=True)
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        message = f"Cannot make the cache folder {path} ({error.strerror}). Set COSODRT_CACHE to a writable folder."
+        raise OSError(message) from error
     return path
 
 

@@ -46,7 +46,7 @@ def refine(refinement: Refinement, grouping: Grouping | None, ranking: bool | No
     return replace(refinement, **chosen)
 
 
-_GATE = Grouping("gate", centre=True, rounds=2)
+_GATE = Grouping("gate", centre=True, rounds=1, consensus=1)
 _RANKING_AND_CRF = Refinement(use_ranking=True, use_crf=True)
 
 MODELS = {
@@ -57,7 +57,7 @@ MODELS = {
             "coeg_dino",
             "a head from `cosodrt train coeg-dino`",
             refinement=Refinement(),
-            grouping=Grouping("head", centre=False, rounds=3),
+            grouping=Grouping("head", centre=False, rounds=3, consensus=2),
             backbone=DINOV2_S,
             head=_HEADS / "group_head.safetensors",
             marker=b'"probe.weight"',

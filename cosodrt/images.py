@@ -2,19 +2,21 @@
 
 import functools
 import io
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
 
 from cosodrt import extras
 from cosodrt.errors import CosodrtError, InputError, first_line
 
+logger = logging.getLogger(__name__)
 Size = tuple[int, int]
 """Height, then width."""
 
@@ -25,6 +27,8 @@ SUFFIXES = _HEIC_SUFFIXES | {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff"),
     *(".bmp", ".gif", ".ppm", ".pgm", ".avif"),
 }
+_UNREAD_SUFFIXES = {".jp2", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2", ".psd", ".exr"}
+_SOFTWARE = "cosodrt"
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -60,7 +64,30 @@ class Photo(NamedTuple):
 
 def is_image(path: Path) -> bool:
     """Whether a folder's entry counts as an image. A broken link does, so that it is reported."""
-    return not path.name.startswith(".") and path.suffix.lower() in SUFFIXES and not path.is_dir()
+    if path.name.startswith(".") or path.is_dir():
+        return False
+    if (suffix := path.suffix.lower()) in _UNREAD_SUFFIXES:
+        logger.warning("Passing over %s, whose format cannot be read. Convert it to JPEG to include it.", path)
+        return False
+    return suffix in SUFFIXES or (path.is_file() and _header(path, ("JPEG", "PNG", "WEBP")) is not None)
+
+
+def _header(path: Path, formats: tuple[str, ...] | None = None) -> dict[Any, Any] | None:
+    """The metadata before the pixels; None if the file is no image."""
+    try:
+        with Image.open(path, formats=formats or _formats()) as image:
+            return image.info
+    except Image.DecompressionBombError:
+        return {}
+    except Exception:  # Pillow's readers raise many types on damaged data
+        return None
+
+
+def author(path: Path) -> Literal["cosodrt", "other"] | None:
+    """Who wrote an image file; None if there is no such image."""
+    if (header := _header(path)) is None:
+        return None
+    return "cosodrt" if header.get("Software") == _SOFTWARE else "other"
 
 
 def list_images(folder: Path) -> list[Path]:
@@ -156,17 +183,22 @@ def to_8_bits(image: Image.Image, name: object) -> Image.Image:
     return Image.fromarray(np.rint(values * (255 / white)).astype(np.uint8))
 
 
-def read_photo(source: Source, needed: Size | None = None) -> Photo:
-    """Decode to upright RGB. Transparent parts are laid on white, as a viewer shows them."""
-    image, size = decode(source, needed)
-    image = to_8_bits(image, source)
+def to_rgb(image: Image.Image, name: object) -> np.ndarray:
+    """Transparent parts are laid on white, as a viewer shows them."""
+    image = to_8_bits(image, name)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return Photo(np.asarray(image if image.mode == "RGB" else image.convert("RGB")), size)
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def read_photo(source: Source, needed: Size | None = None) -> Photo:
+    image, size = decode(source, needed)
+    return Photo(to_rgb(image, source), size)
 
 
 def encode_png(pixels: np.ndarray) -> bytes:
-    """A PNG file of a grey, RGB or RGBA uint8 array, compressed for speed."""
-    buffer = io.BytesIO()
-    Image.fromarray(pixels).save(buffer, "PNG", compress_level=1)
+    """A PNG file of a grey, RGB or RGBA uint8 array, compressed for speed and signed as ours."""
+    buffer, text = io.BytesIO(), PngImagePlugin.PngInfo()
+    text.add_text("Software", _SOFTWARE)
+    Image.fromarray(pixels).save(buffer, "PNG", compress_level=1, pnginfo=text)
     return buffer.getvalue()

@@ -72,7 +72,14 @@ class Grouping(Record, frozen=True):
     """`gate` multiplies the prior by the refined attention; `head` gives the attention to a network."""
     centre: bool
     """Whether descriptors are centred on the group's mean."""
-    rounds: _Iterations
+    rounds: Annotated[int, Meta(ge=0, le=100)]
+    """How often the descriptors are weighted again."""
+    consensus: Annotated[int, Meta(ge=0)] = 0
+    """How many of those rounds, the first ones, go by the other images rather than by the axis."""
+
+    def __post_init__(self) -> None:
+        if self.consensus > self.rounds:
+            raise ValueError("consensus counts some of the rounds, so it cannot be larger")
 
 
 class Ranking(Record, frozen=True):

@@ -129,3 +129,10 @@ def test_listing_passes_over_what_is_no_photograph(tmp_path):
     (tmp_path / "broken.png").symlink_to("nowhere")
     (tmp_path / "folder.jpg").mkdir()
     assert [path.name for path in images.list_images(tmp_path)] == wanted
+
+
+def test_listing_knows_a_photograph_with_an_odd_name_and_names_raw_files(clean, tmp_path, caplog):
+    for name in ("download", "photo.jpg_large", "raw.DNG"):
+        clean.save(tmp_path / name, "JPEG")
+    assert [path.name for path in images.list_images(tmp_path)] == ["download", "photo.jpg_large"]
+    assert "raw.DNG" in caplog.text

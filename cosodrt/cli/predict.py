@@ -64,6 +64,7 @@ def predict(
         Path | None, Option(metavar="DIR", help="Ready-made saliency maps as CoEG-Net's prior.")
     ] = None,
     skip_unreadable: Annotated[bool, Option("--skip-unreadable", help="Leave out files that cannot be read.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Also replace files that cosodrt did not write.")] = False,
     resume: Annotated[bool, Option("--resume", help="Skip the groups that an earlier run finished.")] = False,
     ray: Annotated[
         str | None, Option(metavar="ADDRESS", help="Spread the groups over a Ray cluster: HOST:PORT, auto or local.")
@@ -76,8 +77,8 @@ def predict(
 ) -> None:
     """Mark the object that each group of photographs has in common."""
     from cosodrt.jobs.groups import find_groups
-    from cosodrt.jobs.outputs import PICTURES, Wanted
-    from cosodrt.jobs.resume import run_here
+    from cosodrt.jobs.outputs import PICTURES, Wanted, protect_others
+    from cosodrt.jobs.resume import recall, run_here
     from cosodrt.jobs.running import plan_tasks
     from cosodrt.runtime.state import GroupState
 
@@ -95,6 +96,8 @@ def predict(
         state=GroupState.load(state) if state else None,
         skip_unreadable=skip_unreadable,
     )
+    if not overwrite:
+        protect_others(task.outputs for task in tasks if not (resume and recall(task)))
     if prior_maps and loading.model in (None, "coegnet") and loading.weights is None:
         loading = dataclasses.replace(loading, model="coegnet-slim")  # the same features, and no weights to give
     with ExitStack() as stack:

@@ -1,6 +1,7 @@
 """An ONNX graph to a serialised engine, on the API that TensorRT 10.3 to 11 and TensorRT-RTX share."""
 
 import math
+import numbers
 import platform
 import re
 import signal
@@ -30,7 +31,7 @@ def default_batch(size: Size) -> int:
 
 def check_batch(max_batch: int, size: Size) -> None:
     most = (2**31 - 1) // (_WIDEST * size[0] * size[1])
-    if not (isinstance(max_batch, int) and 1 <= max_batch <= most):
+    if not (isinstance(max_batch, numbers.Integral) and 1 <= max_batch <= most):
         raise InputError(
             f"--max-batch is {max_batch!r}; at {size[0]}x{size[1]}, expected 1 to {most}. "
             "It does not limit the group, which runs in as many batches as it needs."

@@ -1,7 +1,7 @@
 """Finding a usable engine, or building one. None is kept or used before it has passed its check."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 from cosodrt import cache
 from cosodrt.bundle import ENGINES, Bundle
 from cosodrt.engines import ledger
-from cosodrt.engines.builder import BuildSettings, Target, build_plan
+from cosodrt.engines.builder import BuildSettings, Target, build_plan, default_batch
 from cosodrt.errors import EngineError, NumericalError
 from cosodrt.files import write_atomically
 
@@ -44,9 +44,16 @@ class Engines:
     def path(self, folder: Path, max_batch: int) -> Path:
         return folder / ENGINES / f"{self._stem}-b{max_batch}.engine"
 
-    def _candidates(self, max_batch: int | None) -> Iterator[Path]:
-        for folder in (self.bundle.folder, cache.root()):
-            yield from sorted((folder / ENGINES).glob(f"{self._stem}-b{max_batch or '*'}.engine"))
+    def _candidates(self, max_batch: int | None, may_build: bool) -> list[Path]:
+        """Best first. An engine of any batch gives the right maps, but a smaller one is slower, a larger one bigger."""
+        wanted = max_batch or default_batch(self.bundle.manifest.size)
+        found = []
+        for place, folder in enumerate((self.bundle.folder, cache.root())):
+            for path in (folder / ENGINES).glob(f"{self._stem}-b*.engine"):
+                if (digits := path.stem.rpartition("-b")[2]).isdecimal():
+                    suits = int(digits) == wanted or (max_batch is None and (place == 0 or int(digits) > wanted))
+                    found.append((not suits, place, abs(int(digits) - wanted), path))
+        return [path for unsuited, _, _, path in sorted(found) if not (unsuited and may_build)]
 
     def reuse(self, path: Path, loader: Loader[Loaded], trust: bool = False) -> Loaded | None:
         """The engine at `path`, unless it is someone else's, damaged or stale."""
@@ -85,9 +92,9 @@ class Engines:
     def obtain(
         self, loader: Loader[Loaded], max_batch: int | None, settings: BuildSettings | None, trust: bool
     ) -> Loaded:
-        """An engine from the bundle or the cache, for `max_batch` if given. `settings` allow a build."""
+        """An engine from the bundle or the cache, for `max_batch` if possible. `settings` allow a build."""
         with cache.lock(self._stem):
-            for path in self._candidates(max_batch):
+            for path in self._candidates(max_batch, settings is not None):
                 if (loaded := self.reuse(path, loader, trust)) is not None:
                     return loaded
             if settings is None:
@@ -100,11 +107,12 @@ class Engines:
     def install(self, settings: BuildSettings, loader: Loader[Loaded]) -> Path:
         """Make this the bundle's one engine for the target, building it unless it is there and usable."""
         path = self.path(self.bundle.folder, settings.max_batch)
-        if path.exists() and self.reuse(path, loader) is not None:
-            logger.info("The %s engine is up to date.", self.network)
-        else:
-            self.build(self.bundle.folder, settings, loader)
-        for other in path.parent.glob(f"{self.network}-*.engine"):
-            if other != path and (other.name.startswith(self._stem) or not other.name.startswith(self._graph)):
-                other.unlink()
+        with cache.lock(self._stem):
+            if path.exists() and self.reuse(path, loader) is not None:
+                logger.info("The %s engine is up to date.", self.network)
+            else:
+                self.build(self.bundle.folder, settings, loader)
+            for other in path.parent.glob(f"{self.network}-*.engine"):
+                if other != path and (other.name.startswith(self._stem) or not other.name.startswith(self._graph)):
+                    other.unlink()
         return path

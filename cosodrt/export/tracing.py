@@ -1,5 +1,6 @@
 """A PyTorch module to an FP32 ONNX graph with a dynamic batch."""
 
+import copy
 import gc
 import logging
 import warnings
@@ -64,7 +65,21 @@ def capture(module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[s
     model = program.model_proto
     model.ir_version = IR_VERSION
     _forget_origin(model.graph)
+    _cast_first(model.graph)
     return model
+
+
+def _cast_first(graph: onnx.GraphProto) -> None:
+    """TensorRT 10 lets only a Cast read a uint8 input, so the batch's length is taken from the cast's result."""
+    for value in graph.input:
+        readers = [node for node in graph.node if value.name in node.input]
+        if value.type.tensor_type.elem_type == onnx.TensorProto.UINT8 and len(readers) > 1:
+            cast = copy.deepcopy(next(node for node in readers if node.op_type == "Cast"))
+            for node in readers:
+                if node.op_type == "Shape":
+                    node.input[0] = cast.output[0]
+            graph.node.remove(cast)
+            graph.node.insert(0, cast)
 
 
 def _forget_origin(graph: onnx.GraphProto) -> None:

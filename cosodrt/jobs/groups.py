@@ -31,12 +31,21 @@ def _few(paths: Sequence[Path]) -> str:
     return ", ".join(path.name for path in paths[:5]) + (f" and {len(paths) - 5} more" if len(paths) > 5 else "")
 
 
+def _holds_maps(folder: Path) -> bool:
+    first = next((path for path in folder.iterdir() if path.suffix.lower() in images.SUFFIXES), None)
+    return first is not None and images.author(first) == "cosodrt"
+
+
+def _without_outputs(folders: Sequence[Path], out: Path | None) -> list[Path]:
+    outputs = {folder for folder in folders if folder.resolve() == out or _holds_maps(folder)}
+    if outputs:
+        logger.info("Not reading output folders: %s.", _few(sorted(outputs)))
+    return [folder for folder in folders if folder not in outputs]
+
+
 def _contents(folder: Path, out: Path | None) -> tuple[list[Path], list[Path]]:
-    """A folder's images and its subfolders, other than the output folder."""
-    files, subfolders = images.list_images(folder), images.list_folders(folder)
-    if outputs := [path for path in subfolders if path.resolve() == out]:
-        logger.info("Not reading %s, which is the output folder.", outputs[0])
-    subfolders = [path for path in subfolders if path not in outputs]
+    """A folder's images and its subfolders, other than those of this run's outputs or an earlier one's."""
+    files, subfolders = images.list_images(folder), _without_outputs(images.list_folders(folder), out)
     if files and subfolders:
         logger.warning(
             "%s holds both images and subfolders. Its own images (%d) are taken as one group; left out: %s.",
@@ -77,7 +86,7 @@ def find_groups(paths: Sequence[Path], out: Path | None = None) -> list[Group]:
             f"{folders[0]} is a folder, among files. Give only files, as one group, or only folders, as one each."
         )
     if len(folders) > 1:
-        groups = _one_each(folders, out)
+        groups = _one_each(_without_outputs(folders, out) or folders, out)
         name, count = Counter(fold(group.name) for group in groups).most_common(1)[0]
         if count > 1:
             raise InputError(f"{count} folders are named '{name}' and would share their outputs. Run them separately.")

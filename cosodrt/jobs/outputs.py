@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -97,6 +98,12 @@ class Outputs:
                 write_atomically(path, images.encode_png(picture))
         return results.sheet_column(photo, saliency) if wanted.sheets else None
 
+    def discard(self, index: int) -> None:
+        """Remove an earlier run's files for an image that this one left out."""
+        for folder in (self.folder, *(self.folder / kind for kind in self.wanted.pictures)):
+            if images.author(path := folder / self.names[index]) == "cosodrt":
+                path.unlink()
+
     def write_sheet(self, number: int, columns: Sequence[np.ndarray]) -> None:
         write_atomically(self.sheet(number), images.encode_png(results.join_columns(columns)))
 
@@ -121,3 +128,19 @@ def protect_inputs(outputs: Sequence[Outputs], inputs: Iterable[Path]) -> None:
         for path in output.paths() if linked else ():
             if link := linked.get(os.path.realpath(path)):
                 raise InputError(f"The output {path} would replace the input {link}. Choose another folder with -o.")
+
+
+def _is_foreign(path: Path) -> bool:
+    if path.suffix == ".json":
+        return not re.match(rb'\[\s*\{\s*"image": ".*",\s*"width": \d+,\s*"height": \d+,\s*"box"', path.read_bytes())
+    return images.author(path) == "other"
+
+
+def protect_others(outputs: Iterable[Outputs]) -> None:
+    """Refuse to replace what cosodrt did not write, such as a data set's own masks."""
+    paths = (path for output in outputs for path in output.paths())
+    if foreign := next((path for path in paths if path.is_file() and _is_foreign(path)), None):
+        raise InputError(
+            f"{foreign} would be replaced, and cosodrt did not write it. Choose another folder with -o, "
+            "or pass --overwrite."
+        )

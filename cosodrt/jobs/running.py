@@ -61,7 +61,7 @@ def plan_tasks(
     state: GroupState | None = None,
     skip_unreadable: bool = False,
 ) -> list[Task]:
-    """Everything that can be refused before a model loads is refused here."""
+    """Missing priors, and outputs that would land on inputs, are refused here, before a model loads."""
     tasks = []
     for group in groups:
         priors = tuple(pair_by_stem(group.images, prior_maps / group.name, "prior map")) if prior_maps else None
@@ -94,6 +94,7 @@ def _run(pipeline: Pipeline, task: Task, report: GroupReport, advance: Callable[
         report.warnings.append(f"Some images share a name, so their maps keep the extension: {', '.join(renamed)}.")
     boxes: list[dict[str, object]] = []
     columns: list[np.ndarray] = []
+    left_out = set(range(len(files)))
     predictions = pipeline.iter_predict(files, state=task.state, priors=task.priors, observer=observer)
     for prediction, column in _written(outputs, predictions):
         file, (height, width) = files[prediction.index], prediction.map.shape
@@ -107,7 +108,10 @@ def _run(pipeline: Pipeline, task: Task, report: GroupReport, advance: Callable[
         written = str(outputs.map(prediction.index))
         report.images.append(ImageReport(str(file), written, prediction.empty, prediction.presence))
         report.ambiguous = prediction.ambiguous
+        left_out.remove(prediction.index)
         advance(1 - _ENCODE_SHARE)
+    for index in left_out:
+        outputs.discard(index)
     if len(columns) % SHEET_IMAGES:
         outputs.write_sheet(len(report.images) // SHEET_IMAGES, columns)
     if outputs.wanted.boxes:

@@ -14,11 +14,12 @@ from cosodrt.runtime.protocols import Array, Device, Runner, Tensors
 @contextmanager
 def _without_tf32() -> Iterator[None]:
     """cuDNN would round FP32 products to ten bits."""
-    before, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
     try:
         yield
     finally:
-        torch.backends.cudnn.allow_tf32 = before
+        convolutions.fp32_precision = before
 
 
 class TorchRunner:

@@ -1,6 +1,7 @@
 """A GPU: CuPy's arrays, one stream for all work, and the kernels."""
 
 import functools
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +15,8 @@ from cosodrt.runtime.kernels import OPTIONS, Kernel, Program
 from cosodrt.runtime.kernels.launcher import Launcher
 from cosodrt.runtime.kernels.operations import KernelOperations
 from cosodrt.runtime.protocols import Array
+
+_OUT_OF_MEMORY = re.compile("out of memory|ALLOC_FAILED")  # as the runtime, the driver and cuBLAS put it
 
 
 class CudaDevice:
@@ -82,7 +85,9 @@ class CudaDevice:
             try:
                 with self._stream:
                     yield
-            except cupy.cuda.memory.OutOfMemoryError as error:
+            except (MemoryError, RuntimeError) as error:
+                if not isinstance(error, MemoryError) and not _OUT_OF_MEMORY.search(str(error)):
+                    raise
                 raise DeviceError(
                     f"{self.name} ran out of memory ({first_line(error)}). Lower --max-batch or --size."
                 ) from error
@@ -99,7 +104,7 @@ class CudaDevice:
     def _view(self, frame: Any) -> Array:
         """Both protocols order our stream after the one that the producer names. PyCUDA names none."""
         if hasattr(frame, "__dlpack__"):
-            return self.xp.from_dlpack(frame.detach() if hasattr(frame, "detach") else frame)
+            return self.xp.from_dlpack(frame)
         if frame.__cuda_array_interface__.get("stream") is None:
             self._device.synchronize()
         return self.xp.asarray(frame)

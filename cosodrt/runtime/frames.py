@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from cosodrt import images, masks
 from cosodrt.errors import InputError
@@ -60,6 +61,7 @@ def _check_array(pixels: Array, name: str) -> None:
 
 
 def _from_array(index: int, given: Any, device: Device) -> Frame:
+    given = given.detach() if hasattr(given, "detach") else given  # a tensor that is part of a graph
     name, on_gpu = f"Frame {index}", _is_on_gpu(given)
     if not on_gpu and not hasattr(given, "__array__") and not hasattr(given, "__array_interface__"):
         raise InputError(f"{name} is a {type(given).__name__}; expected a path or an H×W×3 uint8 array.")
@@ -73,6 +75,13 @@ def _from_file(index: int, source: images.Source, size: Size) -> Frame:
     return Frame(index, str(source), photo.size, shrink_frame(photo.pixels, size), from_file=True)
 
 
+def _from_pillow(index: int, image: Image.Image, size: Size) -> Frame:
+    """As it is in memory: turning it upright is the caller's choice."""
+    pixels = images.to_rgb(image, name := f"Frame {index}")
+    _check_array(pixels, name)
+    return Frame(index, name, (image.height, image.width), shrink_frame(pixels, size), from_file=True)
+
+
 def read_prior(given: object, name: str, size: Size) -> np.ndarray:
     """A ready-made saliency map as logits at the networks' size."""
     grey = masks.read_map(given) if isinstance(given, _FILE_TYPES) else np.asarray(given)
@@ -82,6 +91,27 @@ def read_prior(given: object, name: str, size: Size) -> np.ndarray:
         )
     grey = shrink_frame(grey, size).astype(np.float32)
     return np.log((grey + 0.01) / (255.01 - grey))
+
+
+def one_for_each(frames: Iterable[object], priors: Sequence[object]) -> Iterable[object]:
+    """The frames, which must be as many as the priors. A generator's are counted as they come."""
+
+    def check(count: int) -> None:
+        if count != len(priors):
+            raise InputError(f"There are {len(priors)} priors for {count} frames; give one for each.")
+
+    def counted() -> Iterator[object]:
+        count = 0
+        for count, frame in enumerate(frames, 1):
+            check(max(count, len(priors)))
+            yield frame
+        check(count)
+
+    _check_group(frames)
+    if not isinstance(frames, Sequence):
+        return counted()
+    check(len(frames))
+    return frames
 
 
 def _check_group(frames: Any) -> None:
@@ -132,6 +162,8 @@ def read_frames(
             check_group_size(index + 1)
             if isinstance(given, _FILE_TYPES):
                 waiting.append(_pool(os.getpid()).submit(_from_file, index, given, size))
+            elif isinstance(given, Image.Image):
+                waiting.append(_from_pillow(index, given, size))
             else:
                 frame = _from_array(index, given, device)
                 if fleeting:

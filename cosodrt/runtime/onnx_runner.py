@@ -122,5 +122,6 @@ def onnx_runner(bundle: Bundle, name: str, device: Device, threads: int | None =
         return CpuRunner(cpu_session(path, threads), network)
     except Exception as error:
         raise BundleError(
-            f"ONNX Runtime cannot load {path} ({first_line(error)}). Remove it, or export the bundle again."
+            f"ONNX Runtime cannot load {path} ({first_line(error)}). "
+            "Remove that file if it is in the cache; otherwise export the bundle again."
         ) from error

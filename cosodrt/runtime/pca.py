@@ -4,6 +4,7 @@ Everything here is FP32 matrix products, which CuPy hands to cuBLAS. Nothing wai
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import repeat
 from typing import Any, NamedTuple
 
 from cosodrt.manifest import Grouping
@@ -13,6 +14,10 @@ from cosodrt.runtime.protocols import Array
 Chunks = Callable[[], Iterable[tuple[Array, Array]]]
 """Starts a pass over the group: N×h×w×C unit descriptors and their N×h×w saliency, chunk by chunk."""
 
+AGREEMENT_FLOOR = 1e-4
+"""Where nothing agrees, saliency alone decides."""
+OWN_SHARE = 0.01
+"""Of an image in its own guide, so that a lone image has one."""
 _SQUARINGS = 15  # the 32,768th power tells apart eigenvalues that differ by 0.03 %
 _RIVAL_SQUARINGS = 6
 _CONTESTED_SHARE, _CONTESTED_ENERGY = 0.42, 0.9
@@ -68,15 +73,35 @@ def similarity(xp: Any, cosines: Array, saliency: Array) -> Array:
     return soft_peak(xp.maximum(cosines, 0), saliency, 4)
 
 
-def _moments(xp: Any, chunks: Chunks, previous: Array | None) -> tuple[Array, Array]:
+def _weighted(xp: Any, chunks: Chunks, guides: Iterable[Array | None]) -> Iterator[tuple[Array, Array]]:
+    """N×T×C descriptors, and the same times their votes.
+
+    A chunk's guide is one direction, or one for each image. The more a descriptor agrees with it, the more it counts.
+    """
+    for (descriptors, weights), guide in zip(chunks(), guides, strict=False):
+        rows = descriptors.reshape(len(descriptors), -1, descriptors.shape[-1])
+        if guide is not None:
+            agreement = (rows @ guide[..., None]).reshape(weights.shape)
+            weights = weights * (xp.maximum(agreement, 0) ** 2 + AGREEMENT_FLOOR)
+        yield rows, rows * _one_vote_each(xp, weights).reshape(len(rows), -1, 1)
+
+
+def _consensus(xp: Any, weighted: Iterable[tuple[Array, Array]]) -> list[Array]:
+    """For each image, the mean direction of the others.
+
+    What only one image shows then has no support, and a few look-alikes cannot outvote what all images share.
+    """
+    means = [voted.sum(1) for _, voted in weighted]
+    total = xp.concatenate(means).sum(0)
+    return [unit_length(xp, total - (1 - OWN_SHARE) * own) for own in means]
+
+
+def _moments(weighted: Iterable[tuple[Array, Array]]) -> tuple[Array, Array]:
     """Weighted sums of the descriptors and of their outer products."""
     first = second = 0
-    for descriptors, weights in chunks():
-        if previous is not None:
-            weights = weights * xp.maximum(_project(descriptors, previous), 0) ** 2
-        rows = descriptors.reshape(-1, descriptors.shape[-1])
-        weighted = rows * _one_vote_each(xp, weights).reshape(-1, 1)
-        first, second = first + weighted.sum(0), second + weighted.T @ rows
+    for rows, voted in weighted:
+        rows, voted = rows.reshape(-1, rows.shape[-1]), voted.reshape(-1, rows.shape[-1])
+        first, second = first + voted.sum(0), second + voted.T @ rows
     return first, second
 
 
@@ -102,7 +127,7 @@ def _judge(xp: Any, chunks: Chunks, direction: Array, rival: Array) -> tuple[Arr
 
 
 def fit(xp: Any, chunks: Chunks, settings: Grouping) -> Axis:
-    """Each round after the first weights descriptors by their agreement with the last axis.
+    """Each round weights descriptors again: first by their agreement with the other images, then with the axis.
 
     That moves the axis from a blend of objects to the commonest one.
     """
@@ -114,8 +139,12 @@ def fit(xp: Any, chunks: Chunks, settings: Grouping) -> Axis:
     def centred() -> Iterator[tuple[Array, Array]]:
         return ((_centred(xp, descriptors, centre), saliency) for descriptors, saliency in chunks())
 
-    direction, plain = None, _moments(xp, centred, None)
-    for index in range(settings.rounds):
-        first, second = _moments(xp, centred, direction) if index else plain
+    guides: Iterable[Array | None] = repeat(None)
+    for _ in range(settings.consensus):
+        guides = _consensus(xp, _weighted(xp, centred, guides))
+    for _ in range(settings.rounds - settings.consensus + 1):
+        first, second = _moments(_weighted(xp, centred, guides))
         direction = _towards(xp, first_eigenvector(xp, second), first)
-    return Axis(direction, centre, *_judge(xp, centred, direction, _rival(xp, direction, *plain)))
+        guides = repeat(direction)
+    rival = _rival(xp, direction, *_moments(_weighted(xp, centred, repeat(None))))
+    return Axis(direction, centre, *_judge(xp, centred, direction, rival))

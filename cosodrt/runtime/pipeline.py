@@ -106,6 +106,8 @@ class Pipeline:
         """`predict`, one frame at a time, for groups whose frames or maps do not fit in memory."""
         device, axis = self.stages.device, None
         if state is not None:
+            if not isinstance(state, GroupState):
+                raise InputError(f"The state is a {type(state).__name__}; expected one from fit or GroupState.load.")
             state.check(self.stages.method)
             with device.working():
                 axis = state.axis(device)
@@ -163,9 +165,8 @@ class Pipeline:
         if priors is not None:
             if grouping is None or grouping.decoder != "gate":
                 raise InputError(f"{self.model} takes no prior maps. Use coegnet or coegnet-slim.")
-            frames = list(frames)
-            if len(priors) != len(frames):
-                raise InputError(f"There are {len(priors)} priors for {len(frames)} frames; give one for each.")
+            priors = list(priors)
+            frames = reading.one_for_each(frames, priors)
         batch: list[Frame] = []
         read = reading.read_frames(frames, self.size, device, 4 * self.max_batch, observer.skip)
         for batch in reading.batches(read, self.max_batch):

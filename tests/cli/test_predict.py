@@ -54,7 +54,10 @@ def test_a_bad_file_fails_its_group_alone_or_is_skipped(predict, pair, tmp_path)
     run = predict(pair.parent, "-o", tmp_path / "out")
     assert run.returncode == 1 and "a [bold]\\x1b/cut.jpg" in run.stderr and "1 of 2 groups failed" in run.stderr
     assert listing(tmp_path / "out") == ["pair/cat.png", "pair/gravel.png"]
+    (tmp_path / "skipped").mkdir()
+    shutil.copy(tmp_path / "out/pair/cat.png", tmp_path / "skipped/cut.png")
     run = predict(broken, "-o", tmp_path / "skipped", "--skip-unreadable")
+    assert listing(tmp_path / "skipped") == ["cat.png", "gravel.png"]
     assert run.returncode == 0 and "Skipped" in run.stderr
     assert np.array_equal(Image.open(tmp_path / "skipped/gravel.png"), Image.open(tmp_path / "out/pair/gravel.png"))
 
@@ -68,6 +71,14 @@ def test_names_empty_maps_and_gives_them_no_box(predict, pair, cups, tmp_path, m
     others = ["boxes.json", "crops/cat.jpg.png", "crops/gravel.png", "sheets/001.png", "sheets/002.png"]
     assert listing(pair / "maps") == sorted(maps + others)
     assert json.loads((pair / "maps/boxes.json").read_text())[1]["box"] is None
+
+
+def test_a_data_sets_own_masks_are_not_replaced_unasked(predict, pair, tmp_path):
+    truth = shutil.copytree(sample.MASKS, tmp_path / "data/masks") / "cat.png"
+    assert predict(pair, "-o", tmp_path / "data", "--masks", "--resume").returncode == 1
+    assert truth.read_bytes() == (sample.MASKS / "cat.png").read_bytes()
+    assert predict(pair, "-o", tmp_path / "data", "--masks", "--overwrite").returncode == 0
+    assert images.author(truth) == "cosodrt"
 
 
 def test_a_100_megapixel_photograph(predict, cups, tmp_path):

@@ -79,8 +79,14 @@ def test_automatic_builds_go_to_the_cache_and_are_reused(engines, tmp_path):
     plan = engines.obtain(PLAN, None, SETTINGS, False)
     assert engines.obtain(PLAN, None, None, False) == plan == engines.path(tmp_path / "cache", 2).read_bytes()
     assert not (engines.bundle.folder / "engines").exists()
-    with pytest.raises(EngineError, match="--no-build"):
-        engines.obtain(PLAN, 3, None, False)
+    assert engines.obtain(PLAN, 1, None, False) == plan
+
+
+def test_an_engine_for_streaming_does_not_slow_later_groups(engines, tmp_path):
+    for max_batch in (1, None, None, 1):
+        plan = engines.obtain(PLAN, max_batch, BuildSettings(max_batch or 20), False)
+        assert plan == engines.path(tmp_path / "cache", max_batch or 20).read_bytes()
+    assert len(list(tmp_path.glob("cache/engines/*"))) == 2
 
 
 def test_someone_elses_engine_loads_only_on_trust(engines, tmp_path, monkeypatch, caplog):

@@ -11,6 +11,7 @@ import cosodrt
 from cosodrt import catalog, sample
 from cosodrt.errors import NumericalError, WeightsError
 from cosodrt.export import exporter
+from cosodrt.export.tracing import trace
 from cosodrt.recipe import Recipe
 
 
@@ -85,3 +86,16 @@ def test_a_users_onnx_model_is_coegnets_prior(cli, tmp_path, cups, shape, option
 def test_an_onnx_model_of_another_convention_is_refused(tmp_path, options, message):
     with pytest.raises(WeightsError, match=message):
         exporter.export(Recipe.choose("coegnet", redness(tmp_path / "mine.onnx", **options), size=64), tmp_path / "b")
+
+
+def test_only_a_cast_reads_the_uint8_frames(dino_bundle, slim_bundle):
+    class NeedsTheBatch(torch.nn.Module):
+        def forward(self, image):
+            return torch.cat([image.float().flatten(1), torch.ones(image.shape[0], 1)], 1)
+
+    models = [trace(NeedsTheBatch(), {"image": torch.zeros(2, 4, 4, 3, dtype=torch.uint8)}, ["prior"])]
+    assert any(node.op_type == "Shape" for node in models[0].graph.node)
+    models += [onnx.load(path) for bundle in (dino_bundle, slim_bundle) for path in bundle.folder.glob("*.onnx")]
+    for model in models:
+        onnx.checker.check_model(model)
+        assert [node.op_type for node in model.graph.node if "image" in node.input] == ["Cast"]

@@ -1,12 +1,15 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
+from cosodrt import images
 from cosodrt.errors import InputError
 from cosodrt.jobs.groups import find_groups
-from cosodrt.jobs.outputs import Wanted, output_names
+from cosodrt.jobs.outputs import Wanted, output_names, protect_others
 from cosodrt.jobs.running import plan_tasks
 
 
@@ -37,7 +40,10 @@ def test_a_mixed_folder_says_what_was_left(tree, caplog):
 
 
 def test_the_output_folder_is_not_read_back(tree):
-    assert found("set", out="set/../set/b") == {"a": ["1.jpg", "2.jpg"]}
+    only_a = {"a": ["1.jpg", "2.jpg"]}
+    assert found("set", out="set/../set/b") == found("set/a", "set/b", out="set/b") == only_a
+    Path("set/b/1.png").write_bytes(images.encode_png(np.zeros((4, 4), np.uint8)))
+    assert found("set") == only_a
 
 
 @pytest.mark.parametrize(
@@ -70,6 +76,17 @@ def test_outputs_never_land_on_inputs(tree, source, out, message):
     Path("links/1.png").symlink_to("../set/b/1.png")
     with pytest.raises(InputError, match=message):
         plan_tasks(find_groups([Path(source)]), Path(out), Wanted())
+
+
+@pytest.mark.parametrize("name", ["masks/1.png", "boxes.json"])
+def test_only_our_own_outputs_are_replaced(tree, name):
+    outputs = plan_tasks(find_groups([Path("set/a")]), Path("data"), Wanted(("masks",), boxes=True))[0].outputs
+    outputs.write_image(0, np.zeros((4, 4), np.uint8))
+    outputs.write_boxes([{"image": "1.jpg", "width": 4, "height": 4, "box": None}])
+    protect_others([outputs])
+    Image.new("L", (4, 4)).save(Path("data", name), "PNG")
+    with pytest.raises(InputError, match=f"{name} would be replaced.*--overwrite"):
+        protect_others([outputs])
 
 
 def test_a_missing_prior_map_names_its_image(tree):

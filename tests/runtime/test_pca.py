@@ -3,13 +3,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cosodrt.catalog import MODELS
 from cosodrt.manifest import Grouping
 from cosodrt.runtime import pca
 from cosodrt.runtime.arrays import resample, unit_length
 from cosodrt.runtime.cpu import opencv
 
 seeds = st.integers(0, 2**31)
-PLAIN = Grouping("head", centre=False, rounds=1)
+PLAIN = Grouping("head", centre=False, rounds=0)
 
 
 def with_spectrum(seed, eigenvalues):
@@ -52,7 +53,7 @@ def test_a_tie_gives_a_vector_of_the_tied_space(ties):
 
 
 @given(seeds)
-def test_one_round_is_the_weighted_pca(seed):
+def test_no_rounds_is_the_weighted_pca(seed):
     descriptors, saliency, _ = group(seed, [(0, 1), (0, 2), (0,), (3, 0)])
     weights = (saliency / saliency.sum((1, 2), keepdims=True)).reshape(-1, 1).astype(np.float64)
     rows = descriptors.reshape(-1, 32)
@@ -64,7 +65,7 @@ def test_one_round_is_the_weighted_pca(seed):
 @given(seeds, st.integers(1, 7), st.booleans())
 def test_order_and_chunks_do_not_matter(seed, chunk, centre):
     descriptors, saliency, directions = group(seed, [(0, 1), (2, 0), (0,), (0, 3), (4, 0), (5,), (0, 6)])
-    settings, order = Grouping("gate", centre, 3), np.random.default_rng(seed).permutation(7)
+    settings, order = Grouping("gate", centre, 3, 2), np.random.default_rng(seed).permutation(7)
     whole, shuffled = fit(descriptors, saliency, settings), fit(descriptors[order], saliency[order], settings, chunk)
     assert np.abs(whole.direction - shuffled.direction).max() < 1e-5
     assert whole.direction @ directions[0] > 0.9
@@ -83,14 +84,26 @@ def test_order_and_chunks_do_not_matter(seed, chunk, centre):
 @pytest.mark.parametrize("centre", [False, True])
 def test_two_equally_common_objects_are_ambiguous(objects, ambiguous, centre):
     descriptors, saliency, _ = group(0, objects)
-    assert fit(descriptors, saliency, Grouping("gate", centre, 2)).ambiguous == ambiguous
+    assert fit(descriptors, saliency, Grouping("gate", centre, 1, 1)).ambiguous == ambiguous
+
+
+def test_a_varied_object_in_every_image_beats_look_alikes_in_a_few():
+    descriptors, saliency, directions = group(0, [(0, 1), (0, 1), (0, 1), (0, 2), (0, 3), (0, 4), (0, 5), (0, 6)])
+    descriptors[:, 0] = unit_length(np, descriptors[:, 0] + 1.8 * directions[10:18, None])
+    assert fit(descriptors, saliency, PLAIN).direction @ directions[1] > 0.9
+    assert fit(descriptors, saliency, MODELS["coeg-dino"].grouping).direction @ directions[0] > 0.8
+
+
+def test_one_image_has_an_axis():
+    descriptors, saliency, directions = group(0, [(0,)])
+    assert fit(descriptors, saliency, MODELS["coeg-dino"].grouping).direction @ directions[0] > 0.9
 
 
 @pytest.mark.parametrize("centre", [False, True])
 @pytest.mark.parametrize(("descriptor", "saliency"), [(0, 0), (0, 1), (0.25, 0), (0.25, 1)])
 def test_degenerate_groups_stay_finite(descriptor, saliency, centre):
     descriptors = np.full((3, 4, 4, 16), descriptor, np.float32)
-    axis = fit(descriptors, np.full((3, 4, 4), saliency, np.float32), Grouping("gate", centre, 3))
+    axis = fit(descriptors, np.full((3, 4, 4), saliency, np.float32), Grouping("gate", centre, 3, 2))
     assert np.isfinite(pca.attention(np, descriptors, axis)).all()
     assert np.isfinite(axis.typical)
 
@@ -110,6 +123,6 @@ def test_cublas_gives_numpys_axis():
     import cupy
 
     descriptors, saliency, _ = group(0, [(0, 1), (0, 2), (0,), (3, 0)], 512)
-    settings = Grouping("gate", True, 2)
+    settings = Grouping("gate", True, 3, 2)
     found = pca.fit(cupy, lambda: [(cupy.asarray(descriptors), cupy.asarray(saliency))], settings)
     assert np.abs(found.direction.get() - fit(descriptors, saliency, settings).direction).max() < 1e-4

@@ -60,7 +60,7 @@ def test_every_form_of_frame_gives_the_same_map(pipeline, maps, cups):
     files = images.list_images(sample.IMAGES)
     bgr = [cup[..., ::-1] for cup in cups]
     given = [str(files[0]), np.asfortranarray(bgr[1]), images.Encoded(files[2].read_bytes(), "cat"), bgr[3]]
-    found = pipeline.predict([*given, Image.fromarray(bgr[4])], channel_order="bgr")
+    found = pipeline.predict([*given, Image.fromarray(cups[4]).convert("RGBA")], channel_order="bgr")
     assert largest_difference(found, maps) <= 1
 
 
@@ -72,7 +72,8 @@ def test_a_generator_may_reuse_its_buffer(slim, cups):
             buffer[:] = frame
             yield buffer
 
-    assert largest_difference(slim.predict(camera()), slim.predict(pair)) == 0
+    for priors in (None, TRUTH[1:3]):
+        assert largest_difference(slim.predict(camera(), priors=priors), slim.predict(pair, priors=priors)) == 0
 
 
 def test_a_lone_image_keeps_every_salient_object(pipeline, cups, caplog):
@@ -183,6 +184,8 @@ GOOD = np.zeros((8, 8, 3), np.uint8)
         ([np.broadcast_to(GOOD[:1, :1], (20_000, 20_000, 3))], {}, "limit is 160 megapixels"),
         ([GOOD] * (frames.MAX_GROUP + 1), {}, "more than 100,000 images"),
         ([GOOD], {"channel_order": "rgba"}, "expected 'rgb' or 'bgr'"),
+        ([GOOD], {"state": "cup.json"}, r"GroupState\.load"),
+        (iter([GOOD] * 2), {"priors": [GOOD[..., 0]]}, "1 priors for 2 frames"),
         ([GOOD], {"priors": []}, "0 priors for 1 frames"),
         ([GOOD], {"priors": [GOOD]}, "prior of Frame 0"),
         ([type("OnGpu", (), {"__cuda_array_interface__": {}})()], {}, "is on a GPU, but the pipeline runs on the CPU"),

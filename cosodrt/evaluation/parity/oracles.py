@@ -3,14 +3,15 @@
 Both sides of a comparison would otherwise run the same resize and the same solver, and agree on their faults.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import repeat
 
 import numpy as np
 
 from cosodrt.images import Size
 from cosodrt.manifest import Grouping
 from cosodrt.runtime.cpu import opencv
-from cosodrt.runtime.pca import Axis, Chunks
+from cosodrt.runtime.pca import AGREEMENT_FLOOR, OWN_SHARE, Axis, Chunks
 
 
 def noise(size: Size) -> np.ndarray:
@@ -61,18 +62,27 @@ def principal_axis(chunks: Chunks, settings: Grouping) -> Axis:
             for grid, weights in zip(descriptors, saliency, strict=True):
                 yield grid.reshape(weights.size, -1), weights.ravel().astype(np.float64)
 
-    centre = direction = None
+    centre = None
     if settings.centre:
         centre = np.mean([rows.mean(0, np.float64) for rows, _ in each_image()], 0).astype(np.float32)
-    for _ in range(settings.rounds):
-        mean = scatter = np.zeros(())
-        for rows, votes in each_image():
+
+    def voting(guides: Iterable[np.ndarray | None]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for (rows, votes), guide in zip(each_image(), guides, strict=False):
             rows = _from_centre(rows, centre)
-            if direction is not None:
-                votes = votes * (rows @ direction).clip(0) ** 2
-            votes = votes / max(votes.sum(), 1e-3)
+            if guide is not None:
+                votes = votes * ((rows @ guide).clip(0) ** 2 + AGREEMENT_FLOOR)
+            yield rows, votes / max(votes.sum(), 1e-3)
+
+    guides: Iterable[np.ndarray | None] = repeat(None)
+    for _ in range(settings.consensus):
+        means = np.array([votes @ rows for rows, votes in voting(guides)])
+        others = means.sum(0) - (1 - OWN_SHARE) * means
+        guides = others / np.sqrt((others**2).sum(1, keepdims=True) + 1e-12)
+    for _ in range(settings.rounds - settings.consensus + 1):
+        mean = scatter = np.zeros(())
+        for rows, votes in voting(guides):
             mean, scatter = mean + votes @ rows, scatter + (rows.T * votes) @ rows
         values, vectors = np.linalg.eigh(scatter)
         direction = vectors[:, -1] * np.copysign(values[-1] > 0, vectors[:, -1] @ mean)  # zero if nothing is salient
-    assert direction is not None
+        guides = repeat(direction)
     return Axis(direction.astype(np.float32), centre, typical=1.0, ambiguous=False)

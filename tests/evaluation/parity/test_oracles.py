@@ -26,7 +26,7 @@ def test_a_correct_resize_is_within_one_level_at_any_size(old, new):
 def test_the_axis_points_at_the_commonest_salient_descriptor():
     descriptors = -np.eye(4, dtype=np.float32)[[[[0, 1, 3]], [[0, 2, 3]], [[0, 0, 3]]]]
     saliency = np.tile(np.array([1, 1, 0], np.float32), (3, 1, 1))
-    settings = Grouping("head", centre=False, rounds=2)
+    settings = Grouping("head", centre=False, rounds=3, consensus=2)
     axis = oracles.principal_axis(lambda: [(descriptors, saliency)], settings)
     assert axis.direction.tolist() == [-1, 0, 0, 0]
     assert oracles.cosines(descriptors[0], axis).tolist() == [[1, 0, 0]]
