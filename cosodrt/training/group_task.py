@@ -79,9 +79,7 @@ class GroupTask(HeadTask):
         """N×M×T: how much of each token each mask covers."""
         return F.adaptive_avg_pool2d(batch.masks, (last.shape[2], last.shape[3])).flatten(2)
 
-    def _draw_axes(
-        self, descriptors: Tensor, cover: Tensor, strangers: np.ndarray, random: Generator
-    ) -> Tensor:
+    def _draw_axes(self, descriptors: Tensor, cover: Tensor, strangers: np.ndarray, random: Generator) -> Tensor:
         """For each image, a group's axis that one of its objects follows, or for a stranger, none."""
         count, device = len(cover), cover.device
         rows, absent = torch.arange(count, device=device), torch.from_numpy(strangers).to(device)

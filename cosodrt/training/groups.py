@@ -29,8 +29,9 @@ def sample_tokens(descriptors: Tensor, cover: Tensor) -> Tensor:
 
 
 def group_axes(rows: Tensor, weights: Tensor, rounds: int) -> Tensor:
-    """The axes of `runtime.pca.fit` for many groups at once, by power iteration.
+    """The reweighted PCA of many groups at once, by power iteration.
 
+    Where one object is clearly the commonest, as in training, it finds the axis of `runtime.pca.fit`.
     `rows` is groups×images×tokens×C, and `weights` is groups×images: 1 for a member, 0 for padding.
     """
     flat, votes = rows.flatten(1, 2), weights.unsqueeze(2).expand(rows.shape[:3])

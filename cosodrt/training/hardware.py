@@ -1,6 +1,5 @@
 """Where training runs, in which precision, and how batches get there."""
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -12,9 +11,11 @@ from torch.utils.data import DataLoader
 
 from cosodrt.errors import DeviceError, InputError
 from cosodrt.runtime.cpu import cores
+from cosodrt.runtime.selection import gpu_count, parse_device
 from cosodrt.training.views import Key, NativeViews, Views
 
 _MOST_LOADERS = 12
+_TINY_SIDE = 64  # two cells at a stride of 32
 _PRECISIONS = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 
 
@@ -27,14 +28,14 @@ class Batch(NamedTuple):
 
 
 def _device(name: str) -> torch.device:
-    if not re.fullmatch(r"auto|cpu|cuda(:\d{1,2})?", name):
-        raise InputError(f"The device is '{name}'; expected auto, cpu, cuda or cuda:N.")
-    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() or gpu_count() else "cpu"
+    if (index := parse_device(name)) is None:
         return torch.device("cpu")
-    index, count = int(name.partition(":")[2] or 0), torch.cuda.device_count()
+    count = torch.cuda.device_count()
     if index >= count:
         raise DeviceError(
-            f"Got --device {name}, but PyTorch {torch.__version__} can use {count} GPUs. "
+            f"cuda:{index} is not available: PyTorch {torch.__version__} can use {count} GPUs. "
             "Install its CUDA build and check the driver, or use --device cpu."
         )
     return torch.device("cuda", index)
@@ -69,8 +70,12 @@ class Hardware:
     def dtype(self) -> torch.dtype:
         return _PRECISIONS[self.precision]
 
-    def autocast(self) -> AbstractContextManager[Any]:
-        return torch.autocast(self.device.type, self.dtype, enabled=self.precision != "fp32")
+    def autocast(self, enabled: bool = True) -> AbstractContextManager[Any]:
+        return torch.autocast(self.device.type, self.dtype, enabled=enabled and self.precision != "fp32")
+
+    def mixes_wide_kernels(self, batch: Batch) -> bool:
+        """oneDNN's BF16 gives wrong gradients to a 5×5 or 7×7 kernel on a map of one or two rows."""
+        return self.on_gpu or min(batch.image.shape[1:3]) > _TINY_SIDE
 
     def batches(self, views: Views | NativeViews, plan: Sequence[Sequence[Key]]) -> Iterator[Batch]:
         """One batch for each list of keys. For a GPU, other processes make them ahead, in pinned memory."""

@@ -73,7 +73,9 @@ class SlimTask(HeadTask):
         return weights.read_vgg16(file)
 
     def _logits(self, batch: Batch, features: Features) -> Tensor:
-        return self.network(features.normalise(batch.image), features(batch))
+        taps, mixed = features(batch), self.hardware.mixes_wide_kernels(batch)
+        with self.hardware.autocast(mixed):
+            return self.network(features.normalise(batch.image), taps if mixed else [x.float() for x in taps])
 
     def loss(self, batch: Batch, random: Generator) -> Tensor:
         return losses.region_loss(self._logits(batch, self.features), batch.masks[:, 0])

@@ -57,7 +57,8 @@ class Loop:
         """Gives each epoch's loss and validation scores."""
         if saved := self.workspace.take_saved():
             for name, part in self._parts().items():
-                part.load_state_dict(saved.pop(name))
+                if state := saved.pop(name):  # a run that was not in FP16 has no scaler's state
+                    part.load_state_dict(state)
             self.step, self.losses, self.history = saved["step"], saved["losses"], saved["history"]
             logger.info("Resuming after step %d of %d.", self.step, self.epochs * self.epoch_steps)
             if len(self.history) == self.epochs:

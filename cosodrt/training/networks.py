@@ -87,7 +87,8 @@ class EGNetTask(_WholeNetwork):
         return self.rate_factor(step, steps) != self.rate_factor(step - 1, steps)
 
     def loss(self, batch: Batch, random: Generator) -> Tensor:
-        logits, mask = self.network.supervised(batch.image), batch.masks[:, 0]
+        with self.hardware.autocast(self.hardware.mixes_wide_kernels(batch)):
+            logits, mask = self.network.supervised(batch.image), batch.masks[:, 0]
         edge = losses.edge_entropy(logits.edge, mask)
         return sum((losses.summed_entropy(logit, mask) for logit in logits.saliency), edge)
 

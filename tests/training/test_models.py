@@ -12,6 +12,7 @@ from cosodrt.errors import WeightsError
 from cosodrt.export.exporter import export
 from cosodrt.models.layers import caffe_input, imagenet_input
 from cosodrt.models.resnet import ResNet
+from cosodrt.models.slim import SlimHead
 from cosodrt.models.vgg import VGG16
 from cosodrt.models.weights import read_vgg16
 from cosodrt.recipe import Recipe
@@ -52,6 +53,15 @@ def test_the_loss_falls_on_a_gpu(model, precision, data, tmp_path):
     settings = Settings(model=model, **OPTIONS[model] | {"epochs": 12})
     history = train(settings, *data, tmp_path / "weights", device="cuda", precision=precision)
     assert history[-1]["loss"] < 0.9 * history[0]["loss"]
+
+
+def test_tiny_images_get_true_gradients_on_a_cpu(data, tmp_path):
+    settings = Settings(model="coegnet-slim", size=(32, 32), epochs=1, views=0, validation=0)
+    train(settings, *data, tmp_path / "weights", device="cpu", precision="bf16")
+    torch.manual_seed(settings.seed)
+    before, after = SlimHead().state_dict(), load_file(tmp_path / "weights")
+    moved = (after["context.1.0.weight"] - before["context.1.0.weight"]).abs().amax((0, 1)) > 1e-4
+    assert moved.nonzero().tolist() == [[2, 2]]  # the rest of the kernel only ever meets padding
 
 
 def test_fine_tuning_starts_from_the_given_weights(data, tmp_path):

@@ -60,6 +60,16 @@ def test_a_stopped_run_resumes_to_the_same_weights(data, output, tmp_path, monke
     assert output.read_bytes() == (tmp_path / "unbroken").read_bytes()
 
 
+def test_a_run_can_resume_in_fp16_with_loss_scaling(data, output, monkeypatch):
+    settings = replace(SMALL, epochs=6, validation=0)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        stop_at(patch, 2)
+        train(settings, *data, output, device="cpu", precision="fp32")
+    before = load_file(output)["lift.weight"].clone()
+    assert len(train(settings, *data, output, device="cpu", precision="fp16")) == 6
+    assert not torch.equal(load_file(output)["lift.weight"], before)
+
+
 def test_a_loss_that_is_not_finite_keeps_the_last_good_files(data, output, monkeypatch):
     good, real = {}, losses.region_loss
 
@@ -70,7 +80,7 @@ def test_a_loss_that_is_not_finite_keeps_the_last_good_files(data, output, monke
 
     monkeypatch.setattr(losses, "region_loss", spoilt_after_an_epoch)
     with pytest.raises(NumericalError, match=r"(?s)step 3, in epoch 2.*\d\.jpg"):
-        train(SMALL, *data, output)
+        train(SMALL, *data, output, device="cpu")
     assert len(good) == 2
     assert all(file.read_bytes() == content for file, content in good.items())
 
@@ -136,7 +146,7 @@ def test_bad_options_are_explained(cli, data, output, model, options, message):
 def test_no_file_is_replaced_unasked(data, output):
     save_file({"mine": torch.ones(1)}, output)
     with pytest.raises(InputError, match="exists already"):
-        train(SMALL, *data, output)
+        train(SMALL, *data, output, device="cpu")
     for settings, target in [(replace(SMALL, weights=output), output), (SMALL, data[1] / "0.png")]:
         with pytest.raises(InputError, match="is an input"):
             train(settings, *data, target, overwrite=True)
@@ -148,7 +158,7 @@ def test_a_busy_or_damaged_run_is_left_alone(data, output):
     folder.mkdir()
     (folder / "state.pt").write_text("damaged")
     with FileLock(folder / "lock"), pytest.raises(InputError, match="Another run"):
-        train(SMALL, *data, output)
+        train(SMALL, *data, output, device="cpu")
     with pytest.raises(WeightsError, match="Cannot resume"):
-        train(SMALL, *data, output)
+        train(SMALL, *data, output, device="cpu")
     assert (folder / "state.pt").read_text() == "damaged"
