@@ -130,8 +130,7 @@ def sole_partners(found: dict[Path, list[Path]], kind: str, folder: Path) -> dic
     if faults:
         raise InputError(
             f"Expected exactly one {kind} of the same name in {folder} for each of these "
-            f"({len(faults)} of {len(found)}). Add what is missing, and rename or remove doubles:"
-            + listing(faults)
+            f"({len(faults)} of {len(found)}). Add what is missing, and rename or remove doubles:" + listing(faults)
         )
     return {path: partners[0] for path, partners in found.items()}
 

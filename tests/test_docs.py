@@ -15,7 +15,9 @@ from cosodrt.cli import app
 CHECKOUT = Path(__file__).parents[1]
 PAGES = {path.stem: path for path in (CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md")))}
 # These need a GPU, a camera, a server or minutes; other tests run them where they can.
-ONLY_PARSED = re.compile(r"build-engine (?!.*--target)|stream (0|--model)|--ray|--port|^(doctor|bench)|DUTS|-groups/|maps masks/")
+ONLY_PARSED = re.compile(
+    r"build-engine (?!.*--target)|stream (0|--model)|--ray|--port|^(doctor|bench)|DUTS|-groups/|maps masks/"
+)
 SMALLER = {"export": ["--size", "56"], "train": ["--size", "56", "--epochs", "1"]}
 
 

@@ -55,9 +55,7 @@ def some(names: list[str]) -> str:
     return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 
-def load_strictly(
-    build: Callable[[], Module], state: Mapping[str, Tensor], origin: object, what: str
-) -> Module:
+def load_strictly(build: Callable[[], Module], state: Mapping[str, Tensor], origin: object, what: str) -> Module:
     """Build a module around `state`, which must hold exactly its tensors, all finite. Nothing is random."""
     with torch.device("meta"):
         module = build()
@@ -75,7 +73,5 @@ def load_strictly(
     }
     if found := "; ".join(f"{fault}: {some(names)}" for fault, names in faults.items() if names):
         raise WeightsError(f"{origin} does not hold the weights of {what} ({found}). Give the right file.")
-    module.load_state_dict(
-        {name: value.to(expected[name].dtype) for name, value in given.items()}, assign=True
-    )
+    module.load_state_dict({name: value.to(expected[name].dtype) for name, value in given.items()}, assign=True)
     return module.eval()

@@ -83,9 +83,7 @@ class _EdgeGuidance(nn.Module):
         self.trans = nn.ModuleList([nn.ModuleList(_projection(width, 128) for width in _WIDTHS[1:])])
         self.up = nn.ModuleList([nn.ModuleList(_tower(128, kernel) for kernel in (3, 5, 5, 7))])
         self.score = nn.ModuleList([nn.ModuleList(_score(128) for _ in range(4))])
-        self.final_score = nn.Sequential(
-            nn.Conv2d(128, 128, 5, padding=2), nn.ReLU(inplace=True), _score(128)
-        )
+        self.final_score = nn.Sequential(nn.Conv2d(128, 128, 5, padding=2), nn.ReLU(inplace=True), _score(128))
 
     def forward(self, edge: Tensor, objects: list[Tensor]) -> list[Tensor]:
         branches = zip(self.trans[0].children(), self.up[0].children(), objects, strict=True)

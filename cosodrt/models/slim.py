@@ -12,9 +12,7 @@ class SlimHead(nn.Module):
         super().__init__()
         widths = (32, 32, 64, 128)
         self.lateral = nn.ModuleList(map(conv_block, (128, 256, 512, 512), widths, (1, 1, 1, 1)))
-        self.context = nn.Sequential(
-            conv_block(128, 128, 3, 2), conv_block(128, 128, 5), conv_block(128, 128, 5)
-        )
+        self.context = nn.Sequential(conv_block(128, 128, 3, 2), conv_block(128, 128, 5), conv_block(128, 128, 5))
         self.merge = nn.ModuleList(
             nn.Sequential(conv_block(width, width), conv_block(width, finer))
             for width, finer in zip(widths, (16, *widths[:-1]), strict=True)
