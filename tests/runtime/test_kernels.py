@@ -53,7 +53,7 @@ def test_nvrtc_compiles_every_kernel(program, architecture):
     _, unit = nvrtc.nvrtcCreateProgram(program.source().encode(), program.file.encode(), 0, [], [])
     options = [option.encode() for option in (*kernels.OPTIONS, f"--gpu-architecture={architecture}")]
     (status,) = nvrtc.nvrtcCompileProgram(unit, len(options), options)
-    log = b" " * nvrtc.nvrtcGetProgramLogSize(unit)[1]
+    log = bytearray(nvrtc.nvrtcGetProgramLogSize(unit)[1])
     nvrtc.nvrtcGetProgramLog(unit, log)
     assert (int(status), log.strip(b" \0")) == (0, b"")
     assert nvrtc.nvrtcGetCUBINSize(unit)[1] > 0
