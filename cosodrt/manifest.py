@@ -74,7 +74,7 @@ class Grouping(Record, frozen=True):
     """Whether descriptors are centred on the group's mean."""
     rounds: Annotated[int, Meta(ge=0, le=100)]
     """How often the descriptors are weighted again."""
-    consensus: Annotated[int, Meta(ge=0)] = 0
+    consensus: Annotated[int, Meta(ge=0)]
     """How many of those rounds, the first ones, go by the other images rather than by the axis."""
 
     def __post_init__(self) -> None:

@@ -18,7 +18,7 @@ def scores(pipeline, folder):
     return tally.overall().summary()
 
 
-@pytest.mark.parametrize(("model", "least"), [("coeg-dino", 0.79), ("coegnet-slim", 0.69)])
+@pytest.mark.parametrize(("model", "least"), [("coeg-dino", 0.84), ("coegnet-slim", 0.69)])
 def test_s_measure_on_pairs(shared, model, least):
     assert scores(cosodrt.load(model, precision="fp16"), shared / "data/pairs-dev")["s"] >= least
 

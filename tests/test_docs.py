@@ -15,9 +15,7 @@ from cosodrt.cli import app
 CHECKOUT = Path(__file__).parents[1]
 PAGES = {path.stem: path for path in (CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md")))}
 # These need a GPU, a camera, a server or minutes; other tests run them where they can.
-ONLY_PARSED = re.compile(
-    r"build-engine (?!.*--target)|stream (0|--model)|--ray|--port|^(doctor|bench)|DUTS|-groups/|maps masks/"
-)
+ONLY_PARSED = re.compile(r"build-engine (?!.*--target)|stream (0|--model)|--ray|--port|^(doctor|bench)|DUTS")
 SMALLER = {"export": ["--size", "56"], "train": ["--size", "56", "--epochs", "1"]}
 
 
@@ -36,7 +34,7 @@ def desk(tmp_path, monkeypatch, tiny_bundle, dino_bundle, cups):
     """A folder with all that the pages take for granted."""
     monkeypatch.chdir(tmp_path)
     Path("cosodrt").symlink_to(CHECKOUT / "cosodrt")
-    for folder in ("photos", "IMAGES", "calibration-groups", "other-groups"):
+    for folder in ("photos", "IMAGES"):
         shutil.copytree(sample.IMAGES, folder)
     for folder in ("masks", "MASKS"):
         shutil.copytree(sample.MASKS, folder)

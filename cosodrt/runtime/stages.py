@@ -9,7 +9,7 @@ from cosodrt.runtime.protocols import Array, Device, Runner, Tensors
 
 EMPTY_SHARE = 0.005
 """A map is empty when less than this share of its pixels is above 127."""
-_LONE_ATTENTION = 0.8  # the cosine of a good match; a lone image's salient parts are all given it
+LONE_ATTENTION = 0.8  # the cosine of a good match; a lone image's salient parts are all given it
 
 
 def run_network(device: Device, runner: Runner, tensors: Mapping[str, Array]) -> Tensors:
@@ -75,7 +75,7 @@ class Stages:
         if axis is not None:
             tensors["attention"] = pca.attention(xp, tensors["descriptors"], axis)
         elif has_head:
-            tensors["attention"] = _LONE_ATTENTION * tensors["weights"]
+            tensors["attention"] = LONE_ATTENTION * tensors["weights"]
         self._run(tensors, decoding=True)
 
         saliency = sigmoid(xp, tensors["logit" if has_head else "prior"])

@@ -10,7 +10,7 @@ from cosodrt.runtime.arrays import resample, unit_length
 from cosodrt.runtime.cpu import opencv
 
 seeds = st.integers(0, 2**31)
-PLAIN = Grouping("head", centre=False, rounds=0)
+PLAIN = Grouping("head", centre=False, rounds=0, consensus=0)
 
 
 def with_spectrum(seed, eigenvalues):
