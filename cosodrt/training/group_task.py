@@ -14,7 +14,7 @@ from cosodrt import catalog
 from cosodrt.evaluation import metrics
 from cosodrt.models import weights
 from cosodrt.models.group_head import GroupHead, Summary
-from cosodrt.runtime.stages import LONE_ATTENTION, EMPTY_SHARE
+from cosodrt.runtime.stages import EMPTY_SHARE, LONE_ATTENTION
 from cosodrt.training import groups, losses
 from cosodrt.training.features import Features
 from cosodrt.training.hardware import Batch, in_order

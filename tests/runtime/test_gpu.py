@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import cosodrt
+from cosodrt import masks
 from tests.backends import GPU_BACKENDS, require_backend
 
 pytestmark = pytest.mark.gpu
@@ -39,3 +40,11 @@ def test_gpu_frames_give_gpu_maps_that_a_later_call_leaves_alone(pipelines, cups
     for found, expected in zip(maps, gpu.predict(cups), strict=True):
         assert isinstance(found, cupy.ndarray)
         assert np.abs(found.get().astype(int) - expected).max() <= 1
+
+
+@pytest.mark.parametrize("name", ["sacnet_50", "sacnet_101"])
+def test_sacnet_gives_the_golden_map(shared, golden_checkpoint, backend, name):
+    pipeline = cosodrt.load("sacnet", weights=golden_checkpoint(name), backend=backend, device="cuda", crf=False)
+    (found,) = pipeline.predict([shared / "golden/input_400.png"])
+    error = np.abs(found.astype(int) - masks.read_map(shared / f"golden/{name}_0.png"))
+    assert error.max() <= {"fp32": 1, "fp16": 8}[pipeline.precision] and error.mean() <= 1
