@@ -46,6 +46,12 @@ def test_the_output_folder_is_not_read_back(tree):
     assert found("set") == only_a
 
 
+@pytest.mark.parametrize("ours", ["1.jpg", "2.jpg"])
+def test_an_earlier_output_among_photographs_does_not_hide_their_group(tree, ours):
+    Path("set/a", ours).write_bytes(images.encode_png(np.zeros((4, 4, 3), np.uint8)))
+    assert found("set")["a"] == ["1.jpg", "2.jpg"]
+
+
 @pytest.mark.parametrize(
     ("paths", "message"),
     [
