@@ -1,5 +1,7 @@
 """The errors that users are meant to read. Each says what came, what was expected and what to do."""
 
+from collections.abc import Sequence
+
 
 class CosodrtError(Exception):
     """Base of every error that cosodrt raises on purpose."""
@@ -37,3 +39,8 @@ def first_line(error: BaseException) -> str:
     """The gist of a library's error, short enough to quote inside one of ours."""
     lines = str(error).strip().splitlines()
     return lines[0][:300].rstrip(".") if lines else type(error).__name__
+
+
+def some(names: Sequence[str], most: int = 3) -> str:
+    """The first few of a list, for a message."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

@@ -7,6 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+PARTIAL = ".cosodrt-*.partial"
+"""The names of files and folders that are still being written, as a glob."""
+
 
 def sha256(path: Path) -> str:
     digest = hashlib.sha256()
@@ -18,7 +21,7 @@ def sha256(path: Path) -> str:
 
 def _hidden_sibling(path: Path) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
-    return path.with_name(f".cosodrt-{secrets.token_hex(6)}.partial")
+    return path.with_name(PARTIAL.replace("*", secrets.token_hex(6)))
 
 
 @contextmanager

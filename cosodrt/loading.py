@@ -1,4 +1,4 @@
-"""`cosodrt.load`: from a model's name or a bundle to a pipeline. The only place that joins the two halves."""
+"""`cosodrt.load`: from a model's name or a bundle to a pipeline."""
 
 import logging
 import os
@@ -62,10 +62,7 @@ def _open(model: PathLike, size: int | str | Size | None, precision: str | None)
         )
     bundle = open_bundle(Path(model))
     manifest = bundle.manifest
-    if (size is not None and parse_size(size) != manifest.size) or precision not in (
-        None,
-        manifest.precision,
-    ):
+    if (size is not None and parse_size(size) != manifest.size) or precision not in (None, manifest.precision):
         raise InputError(
             f"{model} is {manifest.size[0]}x{manifest.size[1]} in {manifest.precision}, and a bundle's size and "
             "precision are fixed. Leave those options out, or export another bundle."
@@ -80,6 +77,12 @@ def _in_pytorch(recipe: Recipe, device: Device) -> tuple[Size, dict[str, Runner]
 
     assembly = assemble(recipe)
     return assembly.size, torch_runners(assembly, device, device.gpu)
+
+
+def _usual_batch(size: Size, runners: dict[str, Runner], backend: str, device: Device) -> int:
+    if backend == "tensorrt":
+        return max(runner.max_batch or 0 for runner in runners.values())
+    return min(_CPU_BATCH, default_batch(size)) if device.gpu is None else default_batch(size)
 
 
 def load(
@@ -127,7 +130,7 @@ def load(
     else:
         source = _open(model, size, precision)
         planned = source.manifest
-        if weights or backbone:
+        if (weights or backbone) and backend != "torch":  # which does this itself, below
             Recipe.behind(source, weights, backbone)  # refuses any but the bundle's own
     refinement = catalog.refine(planned.refinement, planned.grouping, ranking, crf)
     if where.gpu is None:
@@ -154,8 +157,5 @@ def load(
             if where.gpu is None and running != "fp32":
                 running += " widened to fp32" if running == "fp16" else " simulated in fp32"
 
-    if max_batch is None:
-        limits = [runner.max_batch or 0 for runner in runners.values()]
-        usual = default_batch(method.size)
-        max_batch = min(_CPU_BATCH, usual) if where.gpu is None else max(limits) if backend == "tensorrt" else usual
+    max_batch = max_batch or _usual_batch(method.size, runners, backend, where)
     return Pipeline(Stages(replace(method, refinement=refinement), runners, where), backend, running, max_batch)

@@ -8,13 +8,20 @@ GPU's machine; that is not timed here. `cosodrt.export.recurrence.check_unrollin
 
 import argparse
 import multiprocessing
+import tempfile
 import time
+from pathlib import Path
 
+import onnx
 import torch
 
 from cosodrt.cli.console import print_table
+from cosodrt.engines import library
+from cosodrt.engines.builder import BuildSettings, Target, build_plan
 from cosodrt.export.half import to_half
 from cosodrt.export.tracing import trace
+from cosodrt.files import sha256
+from cosodrt.manifest import File, Network, TensorSpec
 from cosodrt.models.sacnet import SACNet
 
 FORMS = ("scan", "unrolled")
@@ -22,26 +29,11 @@ FORMS = ("scan", "unrolled")
 
 def build(graph: bytes) -> int:
     """The size of an engine for SM 8.6 and batches of 1 to 20."""
-    import tensorrt_rtx as trt
-
-    logger = trt.Logger(trt.Logger.WARNING)
-    builder = trt.Builder(logger)
-    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
-    parser = trt.OnnxParser(network, logger)
-    if not parser.parse(graph):
-        raise RuntimeError(str(parser.get_error(0)))
-    config, profile, image = (
-        builder.create_builder_config(),
-        builder.create_optimization_profile(),
-        network.get_input(0),
-    )
-    config.num_compute_capabilities = 1
-    config.set_compute_capability(trt.ComputeCapability.SM86, 0)
-    profile.set_shape(image.name, *((batch, *tuple(image.shape)[1:]) for batch in (1, 20, 20)))
-    config.add_optimization_profile(profile)
-    if (engine := builder.build_serialized_network(network, config)) is None:
-        raise RuntimeError("TensorRT built no engine; its log says why.")
-    return engine.nbytes
+    size = [dim.dim_value for dim in onnx.load_from_string(graph).graph.input[0].type.tensor_type.shape.dim[1:]]
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "saliency.onnx")).write_bytes(graph)
+        network = Network(File(path.name, sha256(path)), {"image": TensorSpec((-1, *size), "uint8")}, {}, 1)
+        return build_plan(path, network, Target.absent(library.load(rtx_only=True), "sm86"), BuildSettings(20)).nbytes
 
 
 def timed_build(graph: bytes) -> float:

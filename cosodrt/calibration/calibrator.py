@@ -14,16 +14,15 @@ from cosodrt import catalog
 from cosodrt.bundle import Bundle, Draft, draft_bundle
 from cosodrt.calibration import sampling
 from cosodrt.calibration.layers import Layer, find_layers
-from cosodrt.calibration.loss import QUIET, Baseline, Loss
+from cosodrt.calibration.loss import Baseline, Loss
 from cosodrt.calibration.probes import Effect, Effects, Peaks, cpu_runner
 from cosodrt.calibration.qdq import LowPrecision, Pairs
 from cosodrt.errors import InputError, NumericalError
-from cosodrt.export.rounding import emulate_half
+from cosodrt.export.rounding import rounding_runner
 from cosodrt.jobs.groups import Group
 from cosodrt.manifest import Manifest, Method, Refinement
 from cosodrt.runtime.cpu import CpuDevice, check_libraries
-from cosodrt.runtime.onnx_runner import CpuRunner, cpu_session
-from cosodrt.runtime.pipeline import Pipeline
+from cosodrt.runtime.pipeline import QUIET, Pipeline
 from cosodrt.runtime.protocols import Runner
 from cosodrt.runtime.reference import TOLERANCES, check_reference, reference_errors
 from cosodrt.runtime.stages import Stages
@@ -163,9 +162,8 @@ class _Calibration:
         for file in set(source.files()) - {network.file for network in source.networks.values()}:
             draft.add(file.name, self.bundle.path(file).read_bytes())
         written = draft.finish(replace(source, precision=self.precision, networks=networks))
-        for name, network in networks.items():
-            rounding = cpu_session(emulate_half(onnx.load(written.path(network.file))).SerializeToString())
-            check_reference(written, name, CpuRunner(rounding, network), CpuDevice(), "graph")
+        for name in networks:
+            check_reference(written, name, rounding_runner(written, name), CpuDevice(), "graph")
         return written.manifest
 
 

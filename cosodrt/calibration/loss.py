@@ -9,11 +9,9 @@ from cosodrt import images
 from cosodrt.calibration.sampling import Batch
 from cosodrt.evaluation.metrics import score
 from cosodrt.runtime.cpu import shrink_frame
-from cosodrt.runtime.pipeline import Maps, Observer, Pipeline
+from cosodrt.runtime.pipeline import QUIET, Maps, Pipeline
 from cosodrt.runtime.state import GroupState
 
-QUIET = Observer(warn=lambda message: None)
-"""A batch that is ambiguous, or of one image, still serves to calibrate."""
 _CUTS = (25, 127, 229)
 """The true mask may hold what the original doubts, or leave it out. One cut alone misses changes in those parts."""
 

@@ -1,33 +1,32 @@
 """The command line. It parses, calls and prints; commands import what they need when they run."""
 
-import importlib.util
 import sys
 
 import typer
 
 from cosodrt import __version__
-from cosodrt.cli import console
+from cosodrt.cli import (
+    bench,
+    build_engine,
+    calibrate,
+    console,
+    doctor,
+    evaluate,
+    export,
+    fit,
+    predict,
+    serve,
+    stream,
+    train,
+    verify,
+)
 from cosodrt.errors import CosodrtError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 
-for _name in (
-    "predict",
-    "fit",
-    "stream",
-    "export",
-    "build_engine",
-    "verify",
-    "calibrate",
-    "evaluate",
-    "bench",
-    "train",
-    "doctor",
-    "serve",
-):
-    if importlib.util.find_spec(f"cosodrt.cli.{_name}"):
-        app.add_typer(importlib.import_module(f"cosodrt.cli.{_name}").app)
+for _command in (predict, fit, stream, export, build_engine, verify, calibrate, evaluate, bench, train, doctor, serve):
+    app.add_typer(_command.app)
 
 
 def _print_version(asked: bool) -> None:

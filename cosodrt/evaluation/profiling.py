@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Collection
 from typing import Any
 
-from cosodrt.runtime.pipeline import Observer, Pipeline, Prediction
+from cosodrt.runtime.pipeline import QUIET, Pipeline, Prediction
 from cosodrt.runtime.stages import Stages
 
 _OPERATIONS = {
@@ -30,7 +30,7 @@ class _Replacing:
 
 def predict_quietly(pipeline: Pipeline, frames: Collection[object]) -> list[Prediction]:
     """`predict`, without a warning about the group on every run."""
-    return list(pipeline.iter_predict(frames, observer=Observer(warn=lambda _: None)))
+    return list(pipeline.iter_predict(frames, observer=QUIET))
 
 
 def breakdown(pipeline: Pipeline, frames: Collection[object], runs: int) -> dict[str, float]:

@@ -16,7 +16,7 @@ from cosodrt.evaluation.parity.recorder import first_layer_inputs
 from cosodrt.export import onnx_prior
 from cosodrt.export.half import to_half
 from cosodrt.export.recurrence import check_unrolling
-from cosodrt.export.rounding import emulate_half
+from cosodrt.export.rounding import rounding_runner
 from cosodrt.export.tracing import trace
 from cosodrt.manifest import File, Manifest, Method, Network, TensorSpec
 from cosodrt.models.assembly import Assembly, Part, assemble
@@ -26,7 +26,7 @@ from cosodrt.models.sacnet import SACNet
 from cosodrt.recipe import Recipe
 from cosodrt.runtime import pca
 from cosodrt.runtime.cpu import CpuDevice
-from cosodrt.runtime.onnx_runner import CpuRunner, cpu_session, require_onnxruntime
+from cosodrt.runtime.onnx_runner import require_onnxruntime
 from cosodrt.runtime.reference import TOLERANCES, check_reference
 from cosodrt.runtime.stages import Stages, run_network
 
@@ -76,10 +76,7 @@ def describe_network(
 
 def _check(bundle: Bundle, name: str) -> None:
     """Run the written graph, with FP16's rounding and overflow, on another batch length than was traced."""
-    network = bundle.network(name)
-    path = bundle.path(network.file)
-    graph = path if bundle.manifest.precision == "fp32" else emulate_half(onnx.load(path)).SerializeToString()
-    runner = CpuRunner(cpu_session(graph), network)
+    runner = rounding_runner(bundle, name)
     runner.max_batch = 1
     check_reference(bundle, name, runner, CpuDevice(), "graph")
 

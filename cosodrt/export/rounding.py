@@ -8,7 +8,9 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from cosodrt.bundle import Bundle
 from cosodrt.export.half import tensors_of_type, typed_outline, with_graph
+from cosodrt.runtime.onnx_runner import CpuRunner, cpu_session
 
 _FLOAT, _HALF = TensorProto.FLOAT, TensorProto.FLOAT16
 
@@ -41,3 +43,11 @@ def emulate_half(model: onnx.ModelProto) -> onnx.ModelProto:
                     nodes.append(_cast(f"{name}.exact", name, _HALF))
                 nodes.append(_cast(name, f"{name}.rounded", _FLOAT))
     return with_graph(model, helper.make_graph(nodes, graph.name, graph.input, graph.output, weights))
+
+
+def rounding_runner(bundle: Bundle, name: str) -> CpuRunner:
+    """Runs one of a bundle's networks with its FP16 tensors, if it has any, really rounded."""
+    network = bundle.network(name)
+    path = bundle.path(network.file)
+    graph = path if bundle.manifest.precision == "fp32" else emulate_half(onnx.load(path)).SerializeToString()
+    return CpuRunner(cpu_session(graph), network)

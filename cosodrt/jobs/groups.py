@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cosodrt import images
-from cosodrt.errors import InputError
+from cosodrt.errors import InputError, some
 from cosodrt.masks import fold
 from cosodrt.runtime.frames import check_group_size
 
@@ -28,7 +28,7 @@ class Group:
 
 
 def _few(paths: Sequence[Path]) -> str:
-    return ", ".join(path.name for path in paths[:5]) + (f" and {len(paths) - 5} more" if len(paths) > 5 else "")
+    return some([path.name for path in paths], 5)
 
 
 def _holds_maps(folder: Path) -> bool:

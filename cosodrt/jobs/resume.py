@@ -17,7 +17,7 @@ from pathlib import Path
 import msgspec
 
 from cosodrt import __version__, cache
-from cosodrt.files import sha256, write_atomically
+from cosodrt.files import PARTIAL, sha256, write_atomically
 from cosodrt.jobs.outputs import Outputs
 from cosodrt.jobs.running import GroupReport, ImageReport, Task, run_task
 from cosodrt.runtime.cpu import cores
@@ -108,7 +108,7 @@ def _sweeping(outputs: Outputs) -> Iterator[None]:
 
     def partial() -> set[tuple[Path, int]]:
         found = set()
-        for path in (path for folder in outputs.folders() for path in folder.glob(".cosodrt-*.partial")):
+        for path in (path for folder in outputs.folders() for path in folder.glob(PARTIAL)):
             with suppress(OSError):
                 found.add((path, path.stat().st_mtime_ns))
         return found

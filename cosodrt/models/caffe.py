@@ -13,8 +13,8 @@ from google.protobuf import descriptor_pb2, message_factory
 from google.protobuf.message import DecodeError
 from torch import Tensor, nn
 
-from cosodrt.errors import WeightsError
-from cosodrt.models.checkpoints import State, some
+from cosodrt.errors import WeightsError, some
+from cosodrt.models.checkpoints import State
 from cosodrt.models.sacnet import SACNet
 
 _Field = descriptor_pb2.FieldDescriptorProto

@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from cosodrt.errors import WeightsError, first_line
+from cosodrt.errors import WeightsError, first_line, some
 
 State = dict[str, Tensor]
 Module = TypeVar("Module", bound=nn.Module)
@@ -48,11 +48,6 @@ def read_torch(path: Path) -> State:
             "state_dict. Save it with torch.save(model.state_dict(), path)."
         )
     return {name.removeprefix("module."): value for name, value in state.items()}  # nn.DataParallel's prefix
-
-
-def some(names: list[str]) -> str:
-    """The first few of a list, for a message."""
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 
 def load_strictly(build: Callable[[], Module], state: Mapping[str, Tensor], origin: object, what: str) -> Module:

@@ -61,6 +61,10 @@ class Observer:
     """If set, unreadable files are passed to it and left out."""
 
 
+QUIET = Observer(warn=lambda message: None)
+"""For callers to whom a lone image or an ambiguous group is beside the point."""
+
+
 class Pipeline:
     """A loaded model. Get one from `cosodrt.load`. Several threads may call it."""
 

@@ -1,5 +1,7 @@
 """Holding a runner to the PyTorch outputs that its bundle stores. Needs no PyTorch."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from cosodrt.bundle import Bundle
@@ -19,15 +21,18 @@ def relative_error(found: np.ndarray, expected: np.ndarray) -> np.ndarray:
     return np.where(np.isfinite(errors), errors, np.inf)
 
 
+def outputs_of(runner: Runner, device: Device, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Run a network from host arrays to host arrays."""
+    with device.working():
+        outputs = run_network(device, runner, {name: device.xp.asarray(inputs[name]) for name in runner.inputs})
+        return {name: device.download(output) for name, output in outputs.items()}
+
+
 def reference_errors(bundle: Bundle, runner: Runner, device: Device) -> dict[str, float]:
     """The worst relative error of each of the runner's outputs."""
     reference = bundle.reference()
-    with device.working():
-        outputs = run_network(device, runner, {name: device.xp.asarray(reference[name]) for name in runner.inputs})
-        return {
-            name: float(relative_error(device.download(output), reference[name]).max())
-            for name, output in outputs.items()
-        }
+    outputs = outputs_of(runner, device, reference)
+    return {name: float(relative_error(output, reference[name]).max()) for name, output in outputs.items()}
 
 
 def check_reference(bundle: Bundle, network: str, runner: Runner, device: Device, what: str) -> None:

@@ -12,7 +12,7 @@ from cosodrt import images
 from cosodrt.errors import CosodrtError, InputError, first_line
 from cosodrt.loading import load
 from cosodrt.runtime.cpu import cores
-from cosodrt.runtime.pipeline import Observer
+from cosodrt.runtime.pipeline import QUIET
 
 logger = logging.getLogger(__name__)
 INPUT, OUTPUT = "images", "maps"
@@ -21,7 +21,6 @@ MAX_IMAGES = 1024
 MAX_BYTES = 256 << 20
 MAX_PIXELS = 1_000_000_000
 _SPLIT = "Send a smaller group or smaller images, or use `cosodrt predict`."
-_QUIET = Observer(warn=lambda _: None)  # the server's log is not the caller's
 
 
 def cores_each(instances: int) -> int:
@@ -73,7 +72,7 @@ class TritonPythonModel:
         triton = self._triton
         try:
             group = read_request(triton.get_input_tensor_by_name(request, INPUT).as_numpy())
-            maps = (prediction.map for prediction in self._pipeline.iter_predict(group, observer=_QUIET))
+            maps = (prediction.map for prediction in self._pipeline.iter_predict(group, observer=QUIET))
             files = list(self._encoders.map(images.encode_png, maps))
             return triton.InferenceResponse([triton.Tensor(OUTPUT, np.array(files, object))])
         except InputError as error:

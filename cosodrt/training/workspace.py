@@ -12,9 +12,9 @@ from filelock import FileLock, Timeout
 from torch import nn
 
 from cosodrt.errors import InputError, WeightsError, first_line
-from cosodrt.files import atomic_file, write_atomically
+from cosodrt.files import PARTIAL, atomic_file, write_atomically
 
-_CACHED = ("pictures-*.npy", "features-*.npy", ".cosodrt-*.partial")
+_CACHED = ("pictures-*.npy", "features-*.npy", PARTIAL)
 
 
 class Workspace:

@@ -68,7 +68,7 @@ def test_an_fp16_graph_rounds_neither_the_state_nor_the_weights(unrolled):
 def test_tensorrt_builds_a_scan_of_prime_length():
     pytest.importorskip("tensorrt_rtx")
     module = Translation(*draw_weights(np.random.default_rng(0), (2, 4, 3, 5), (2, 3, 5))).eval()
-    model = to_half(trace(module, {"x": torch.zeros(2, 11, 7, 5)}, ["fine", "coarse"]))
+    model = to_half(trace(module, {"image": torch.zeros(2, 11, 7, 5)}, ["fine", "coarse"]))
     assert build(model.SerializeToString()) > 0
 
 

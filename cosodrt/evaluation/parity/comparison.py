@@ -14,13 +14,13 @@ from cosodrt.evaluation.metrics import Tally, score
 from cosodrt.evaluation.parity import oracles
 from cosodrt.evaluation.parity.checks import ENLARGING, OUTPUT_STAGES, RESIZE, Check
 from cosodrt.evaluation.parity.findings import Case, Findings
-from cosodrt.evaluation.parity.preprocessing import levels_apart, outputs_of, resize_error
+from cosodrt.evaluation.parity.preprocessing import levels_apart, resize_error
 from cosodrt.evaluation.parity.recording import RecordedGroup, read_tensors
 from cosodrt.runtime import pca
 from cosodrt.runtime.arrays import sigmoid
 from cosodrt.runtime.pipeline import Observer, Pipeline
 from cosodrt.runtime.protocols import Array, Tensors
-from cosodrt.runtime.reference import relative_error
+from cosodrt.runtime.reference import outputs_of, relative_error
 from cosodrt.runtime.stages import Stages
 
 _PICTURE_SIDE = 320

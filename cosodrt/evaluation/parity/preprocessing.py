@@ -17,8 +17,7 @@ from cosodrt.runtime.frames import Frame, to_image
 from cosodrt.runtime.onnx_runner import cpu_session
 from cosodrt.runtime.pipeline import Pipeline
 from cosodrt.runtime.protocols import Device, Runner
-from cosodrt.runtime.reference import relative_error
-from cosodrt.runtime.stages import run_network
+from cosodrt.runtime.reference import outputs_of, relative_error
 from cosodrt.runtime.widen import widen
 
 if TYPE_CHECKING:
@@ -53,12 +52,6 @@ def resize_error(device: Device, pixels: np.ndarray, expected: np.ndarray) -> in
             found = device.download(to_image([frame], expected.shape[:2], device, bgr))
             errors.append(int(levels_apart(found, expected).max()))
     return max(errors)
-
-
-def outputs_of(runner: Runner, device: Device, inputs: Sample) -> dict[str, np.ndarray]:
-    with device.working():
-        outputs = run_network(device, runner, {name: device.xp.asarray(inputs[name]) for name in runner.inputs})
-        return {name: device.download(output) for name, output in outputs.items()}
 
 
 def _colour_ratio(runner: Runner, device: Device, sample: Sample) -> float:

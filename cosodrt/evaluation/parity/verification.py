@@ -16,7 +16,7 @@ from cosodrt.evaluation.parity import oracles
 from cosodrt.evaluation.parity.checks import axis_check, checks_for, output_checks
 from cosodrt.evaluation.parity.comparison import Comparison, draw_case, map_error
 from cosodrt.evaluation.parity.findings import Findings
-from cosodrt.evaluation.parity.preprocessing import Sample, check_preprocessing, outputs_of
+from cosodrt.evaluation.parity.preprocessing import Sample, check_preprocessing
 from cosodrt.evaluation.parity.recording import Recording
 from cosodrt.jobs.groups import Group
 from cosodrt.loading import load, require_pytorch
@@ -24,9 +24,8 @@ from cosodrt.manifest import Method
 from cosodrt.masks import pair_by_stem
 from cosodrt.recipe import Recipe
 from cosodrt.runtime.arrays import sigmoid
-from cosodrt.runtime.onnx_runner import CpuRunner, cpu_session
 from cosodrt.runtime.pipeline import Pipeline
-from cosodrt.runtime.reference import TOLERANCES, relative_error
+from cosodrt.runtime.reference import TOLERANCES, outputs_of, relative_error
 
 Advance = Callable[[float], None]
 
@@ -49,13 +48,9 @@ def recorder(
 
 def _round_like_a_gpu(bundle: Bundle, pipeline: Pipeline) -> None:
     """`predict` widens FP16 graphs on a CPU, which would hide an overflow."""
-    import onnx
+    from cosodrt.export.rounding import rounding_runner
 
-    from cosodrt.export.rounding import emulate_half
-
-    for name, network in bundle.manifest.networks.items():
-        graph = emulate_half(onnx.load(bundle.path(network.file)))
-        pipeline.stages.runners[name] = CpuRunner(cpu_session(graph.SerializeToString()), network)
+    pipeline.stages.runners |= {name: rounding_runner(bundle, name) for name in bundle.manifest.networks}
     pipeline.precision = f"{bundle.manifest.precision} with emulated rounding"
 
 
