@@ -20,6 +20,7 @@ from cosodrt.images import Size
 from cosodrt.manifest import Network
 
 _USUAL_BATCH, _USUAL_PIXELS = 20, 256 * 256
+_SMALL_BATCHES = (2, 4)
 _WORKSPACE_PER_PIXEL, _LEAST_WORKSPACE = 2048, 1 << 30  # bytes; SAC-Net needs the most, about 1,400 a pixel
 _WIDEST = 128  # elements for each input pixel in a network's largest tensor, which must stay under 2³¹
 
@@ -27,6 +28,11 @@ _WIDEST = 128  # elements for each input pixel in a network's largest tensor, wh
 def default_batch(size: Size) -> int:
     """20 images, or fewer if they are large."""
     return max(1, min(_USUAL_BATCH, _USUAL_BATCH * _USUAL_PIXELS // (size[0] * size[1])))
+
+
+def profiles(max_batch: int) -> list[tuple[int, int]]:
+    """The batch that each is tuned for, and its longest. Kernels chosen for 20 images leave most of a GPU idle on 2."""
+    return [(max_batch, max_batch), _SMALL_BATCHES] if max_batch > 2 * _SMALL_BATCHES[1] else [(max_batch, max_batch)]
 
 
 def check_batch(max_batch: int, size: Size) -> None:
@@ -121,14 +127,14 @@ def _configure(builder: Any, target: Target, network: Network, settings: BuildSe
     workspace = settings.workspace << 20 if settings.workspace else max(_WORKSPACE_PER_PIXEL * pixels, _LEAST_WORKSPACE)
     config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, workspace)
     config.max_aux_streams = 0
-    if network.fixed_batch is None:
+    for usual, longest in profiles(settings.max_batch) if network.fixed_batch is None else ():
         profile = builder.create_optimization_profile()
         for name, spec in network.inputs.items():
-            full = (settings.max_batch, *spec.shape[1:])
-            profile.set_shape(name, (1, *spec.shape[1:]), full, full)
+            profile.set_shape(name, *((length, *spec.shape[1:]) for length in (1, usual, longest)))
         if config.add_optimization_profile(profile) < 0:
             raise target.library.failure("take the batch profile", "Lower --max-batch.")
     if target.library.rtx:
+        config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)  # for CUDA graphs
         config.num_compute_capabilities = 1
         capability = getattr(trt.ComputeCapability, "CURRENT" if target.product else target.architecture.upper())
         if not config.set_compute_capability(capability, 0):

@@ -10,6 +10,7 @@ from cosodrt.runtime.stages import Stages
 
 _OPERATIONS = {
     "shrink": "shrink",
+    "fit": "pca",
     "superpixels": "superpixels",
     "pool": "ranking",
     "solve": "ranking",
@@ -51,8 +52,7 @@ def breakdown(pipeline: Pipeline, frames: Collection[object], runs: int) -> dict
     operations = {name: timed(label, getattr(stages.device.operations, name)) for name, label in _OPERATIONS.items()}
     device: Any = _Replacing(stages.device, operations=_Replacing(stages.device.operations, **operations))
     runners: Any = {name: _Replacing(runner, run=timed(name, runner.run)) for name, runner in stages.runners.items()}
-    watched: Any = _Replacing(Stages(stages.method, runners, device), fit=timed("pca", stages.fit))
-    twin = Pipeline(watched, pipeline.backend, pipeline.precision, pipeline.max_batch)
+    twin = Pipeline(Stages(stages.method, runners, device), pipeline.backend, pipeline.precision, pipeline.max_batch)
     for _ in range(runs):
         timed("other", predict_quietly)(twin, frames)
     seconds["other"] -= sum(value for label, value in seconds.items() if label != "other")

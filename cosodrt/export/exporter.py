@@ -24,11 +24,10 @@ from cosodrt.models.onnx_prior import OnnxPrior
 from cosodrt.models.runner import torch_runners
 from cosodrt.models.sacnet import SACNet
 from cosodrt.recipe import Recipe
-from cosodrt.runtime import pca
 from cosodrt.runtime.cpu import CpuDevice
 from cosodrt.runtime.onnx_runner import require_onnxruntime
 from cosodrt.runtime.reference import TOLERANCES, check_reference
-from cosodrt.runtime.stages import Stages, run_network
+from cosodrt.runtime.stages import GUIDES, Stages, run_network
 
 _SAMPLES = ("astronaut.jpg", "cat.jpg")
 _HALF_TENSORS = ("context",)  # only handed from one network to the next
@@ -45,7 +44,8 @@ def _reference(assembly: Assembly, method: Method) -> dict[str, np.ndarray]:
             stages = Stages(method, runners, device)
             encoded = stages.encode(tensors["image"])
             axis = stages.fit(lambda: [(encoded["descriptors"], encoded["weights"])])  # noqa: B023
-            tensors["attention"] = pca.attention(np, encoded["descriptors"], axis)
+            decoded = stages.decode(encoded, axis)
+            tensors |= {name: np.array(decoded[name]) for name in GUIDES if name in runner.inputs}
         outputs = run_network(device, runner, tensors)
         if not all(np.isfinite(output).all() for output in outputs.values()):
             raise NumericalError(f"The {name} network gives NaN or infinity even in FP32. Check the weights.")

@@ -2,8 +2,8 @@
 
 import os
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from types import ModuleType
 from typing import Any
 
@@ -12,8 +12,9 @@ import numpy as np
 from cosodrt import extras
 from cosodrt.errors import InputError
 from cosodrt.images import Size
-from cosodrt.manifest import Crf, Ranking, Refinement
-from cosodrt.runtime.protocols import Array, Superpixels
+from cosodrt.manifest import Crf, Grouping, Ranking, Refinement
+from cosodrt.runtime import arrays, pca
+from cosodrt.runtime.protocols import Array, Axis, Chunks, Key, Superpixels
 from cosodrt.runtime.ranking import SeedGrid
 
 SMALLEST_PROBABILITY = 1e-5
@@ -72,6 +73,22 @@ class CpuOperations:
 
     def enlarge(self, maps: Array, sizes: Sequence[Size]) -> list[Array]:
         return [opencv().resize(small, size[::-1]) for small, size in zip(maps, sizes, strict=True)]
+
+    def check_finite(self, values: Array, finite: Array) -> None:
+        finite &= np.isfinite(values).reshape(len(finite), -1).all(1)
+
+    def unit_length(self, values: Array) -> Array:
+        return arrays.unit_length(np, values)
+
+    def sigmoid(self, logits: Array) -> Array:
+        return arrays.sigmoid(np, logits)
+
+    def quantise(self, saliency: Array) -> tuple[Array, Array]:
+        maps = np.fmax(np.rint(255 * saliency), 0).astype(np.uint8)
+        return maps, np.count_nonzero(maps > 127, (1, 2))
+
+    def fit(self, chunks: Chunks, settings: Grouping) -> Axis:
+        return pca.fit(np, chunks, settings)
 
     def superpixels(self, image: Array, settings: Ranking) -> Superpixels:
         lab = _skimage("color").rgb2lab(image.astype(np.float32) / 255)
@@ -136,6 +153,12 @@ class CpuDevice:
             f"{name} is on a GPU, but the pipeline runs on the CPU. "
             'Load it with device="cuda", or copy the frame to the host.'
         )
+
+    def uploaded(self, arrays: Sequence[Array]) -> AbstractContextManager[list[Array]]:
+        return nullcontext(list(arrays))
+
+    def fetch(self, values: Mapping[Key, Any]) -> Callable[[], dict[Key, Any]]:
+        return dict(values).copy
 
     def wait(self) -> None:
         """Nothing is ever queued."""

@@ -1,20 +1,23 @@
 """A GPU: CuPy's arrays, one stream for all work, and the kernels."""
 
 import functools
+import os
 import re
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
 
 from cosodrt import extras
 from cosodrt.errors import DeviceError, InputError, first_line
+from cosodrt.runtime.graphs import Replay
 from cosodrt.runtime.kernels import OPTIONS, Kernel, Program
 from cosodrt.runtime.kernels.launcher import Launcher
 from cosodrt.runtime.kernels.operations import KernelOperations
-from cosodrt.runtime.protocols import Array
+from cosodrt.runtime.protocols import Array, Key
+from cosodrt.runtime.transfers import Transfers
 
 _OUT_OF_MEMORY = re.compile("out of memory|ALLOC_FAILED")  # as the runtime, the driver and cuBLAS put it
 
@@ -46,6 +49,7 @@ class CudaDevice:
         with self._device:
             # A blocking stream also waits for the default one, which most callers' frames come from.
             self._stream = cupy.cuda.Stream(non_blocking=False)
+            self._transfers = Transfers(cupy, self._stream)
         self.stream: int | None = self._stream.ptr
         self.product = cupy.cuda.runtime.getDeviceProperties(index)["name"].decode()
         self.architecture = f"sm{self._device.compute_capability}"
@@ -57,7 +61,7 @@ class CudaDevice:
         def kernel(program: Program, name: str) -> Kernel:
             return module(program).get_function(name)
 
-        self.operations = KernelOperations(Launcher(cupy, kernel, lambda array: array.data.ptr))
+        self.operations = KernelOperations(Launcher(cupy, kernel, lambda array: array.data.ptr, self.replayed))
         with self.working():  # NVRTC and cuBLAS load on first use; better here than in the middle of a job
             square = cupy.ones((8, 8), np.float32)
             float((square @ square).sum())
@@ -108,6 +112,15 @@ class CudaDevice:
         if frame.__cuda_array_interface__.get("stream") is None:
             self._device.synchronize()
         return self.xp.asarray(frame)
+
+    def replayed(self, queue: Callable[[], None], capturable: Callable[[], bool] = lambda: True) -> Callable[[], None]:
+        return queue if os.environ.get("COSODRT_GRAPHS") == "0" else Replay(self.xp, queue, capturable)
+
+    def uploaded(self, arrays: Sequence[Array]) -> AbstractContextManager[list[Array]]:
+        return self._transfers.uploaded(arrays)
+
+    def fetch(self, values: Mapping[Key, Any]) -> Callable[[], dict[Key, Any]]:
+        return self._transfers.fetch(values)
 
     def wait(self) -> None:
         self._stream.synchronize()

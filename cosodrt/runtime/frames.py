@@ -197,11 +197,8 @@ def to_image(batch: Sequence[Frame], size: Size, device: Device, bgr: bool) -> A
     """The networks' N×H×W×3 input. Lets go of the frames' own pixels."""
     xp, parts = device.xp, []
     for from_file, run in itertools.groupby(batch, lambda frame: frame.from_file):
-        pixels = [frame.pixels for frame in run]
-        if from_file:
-            parts.append(xp.asarray(np.stack(pixels)))
-        else:
-            parts.append(device.operations.shrink([xp.asarray(frame) for frame in pixels], size, bgr))
+        with device.uploaded([frame.pixels for frame in run]) as pixels:
+            parts.append(device.operations.shrink(pixels, size, bgr and not from_file))
     for frame in batch:
         frame.pixels = None
     return parts[0] if len(parts) == 1 else xp.concatenate(parts)

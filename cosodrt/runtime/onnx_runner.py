@@ -56,7 +56,7 @@ class CpuRunner:
         return dict(zip(self.outputs, self._session.run(self.outputs, feed), strict=True))
 
 
-def device_buffers(xp: Any, network: Network, inputs: Mapping[str, Array]) -> tuple[Tensors, Tensors]:
+def _device_buffers(xp: Any, network: Network, inputs: Mapping[str, Array]) -> tuple[Tensors, Tensors]:
     """A network's inputs as it wants them (typed, contiguous, aligned to 256 bytes), and new outputs."""
     feed = {name: xp.ascontiguousarray(inputs[name], spec.dtype) for name, spec in network.inputs.items()}
     feed = {name: array.copy() if array.data.ptr % 256 else array for name, array in feed.items()}
@@ -96,7 +96,7 @@ class CudaRunner:
         self._options.add_run_config_entry("disable_synchronize_execution_providers", "1")
 
     def run(self, inputs: Mapping[str, Array]) -> Tensors:
-        feed, outputs = device_buffers(self._device.xp, self._network, inputs)
+        feed, outputs = _device_buffers(self._device.xp, self._network, inputs)
         binding = self._session.io_binding()
         for bind, arrays in ((binding.bind_input, feed), (binding.bind_output, outputs)):
             for name, array in arrays.items():

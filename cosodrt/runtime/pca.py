@@ -3,36 +3,24 @@
 Everything here is FP32 matrix products, which CuPy hands to cuBLAS. Nothing waits for the GPU.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import repeat
-from typing import Any, NamedTuple
+from typing import Any
 
 from cosodrt.manifest import Grouping
 from cosodrt.runtime.arrays import soft_peak, unit_length
-from cosodrt.runtime.protocols import Array
-
-Chunks = Callable[[], Iterable[tuple[Array, Array]]]
-"""Starts a pass over the group: N×h×w×C unit descriptors and their N×h×w saliency, chunk by chunk."""
+from cosodrt.runtime.protocols import Array, Axis, Chunks
 
 AGREEMENT_FLOOR = 1e-4
 """Where nothing agrees, saliency alone decides."""
 OWN_SHARE = 0.01
 """Of an image in its own guide, so that a lone image has one."""
-_SQUARINGS = 15  # the 32,768th power tells apart eigenvalues that differ by 0.03 %
+SQUARINGS = 15  # the 32,768th power tells apart eigenvalues that differ by 0.03 %
 _RIVAL_SQUARINGS = 6
-_CONTESTED_SHARE, _CONTESTED_ENERGY = 0.42, 0.9
+CONTESTED_SHARE, CONTESTED_ENERGY = 0.42, 0.9
 
 
-class Axis(NamedTuple):
-    direction: Array
-    centre: Array | None
-    typical: Array
-    """The `similarity` that the group's own images reach."""
-    ambiguous: Array
-    """Whether another object is about as common."""
-
-
-def first_eigenvector(xp: Any, matrix: Array, squarings: int = _SQUARINGS) -> Array:
+def first_eigenvector(xp: Any, matrix: Array, squarings: int = SQUARINGS) -> Array:
     """Of a positive semi-definite matrix, by repeated squaring. Its largest entry is positive.
 
     A zero matrix gives a zero vector.
@@ -55,7 +43,11 @@ def _one_vote_each(xp: Any, weights: Array) -> Array:
     return weights / xp.maximum(weights.sum((1, 2), keepdims=True), 1e-3)
 
 
-def _centred(xp: Any, descriptors: Array, centre: Array | None) -> Array:
+def centre_of(xp: Any, chunks: Iterable[tuple[Array, Array]]) -> Array:
+    return xp.concatenate([descriptors.mean((1, 2)) for descriptors, _ in chunks]).mean(0)
+
+
+def centred(xp: Any, descriptors: Array, centre: Array | None) -> Array:
     return descriptors if centre is None else unit_length(xp, descriptors - centre)
 
 
@@ -65,7 +57,7 @@ def _project(descriptors: Array, direction: Array) -> Array:
 
 def attention(xp: Any, descriptors: Array, axis: Axis) -> Array:
     """N×h×w cosines with the axis."""
-    return _project(_centred(xp, descriptors, axis.centre), axis.direction)
+    return _project(centred(xp, descriptors, axis.centre), axis.direction)
 
 
 def similarity(xp: Any, cosines: Array, saliency: Array) -> Array:
@@ -122,7 +114,7 @@ def _judge(xp: Any, chunks: Chunks, direction: Array, rival: Array) -> tuple[Arr
         per_image = (energies * _one_vote_each(xp, saliency)).sum((2, 3))
         parts.append(xp.concatenate([similarity(xp, own, saliency)[None], per_image]))
     scores, own, against, across = xp.concatenate(parts, 1)
-    contested = ((against > own).mean() >= _CONTESTED_SHARE) | (across.sum() > _CONTESTED_ENERGY * own.sum())
+    contested = ((against > own).mean() >= CONTESTED_SHARE) | (across.sum() > CONTESTED_ENERGY * own.sum())
     return soft_peak(scores[None], 1, 1)[0], contested
 
 
@@ -131,20 +123,17 @@ def fit(xp: Any, chunks: Chunks, settings: Grouping) -> Axis:
 
     That moves the axis from a blend of objects to the commonest one.
     """
-    centre = None
-    if settings.centre:
-        means = xp.concatenate([descriptors.mean((1, 2)) for descriptors, _ in chunks()])
-        centre = means.mean(0)
+    centre = centre_of(xp, chunks()) if settings.centre else None
 
-    def centred() -> Iterator[tuple[Array, Array]]:
-        return ((_centred(xp, descriptors, centre), saliency) for descriptors, saliency in chunks())
+    def group() -> Iterator[tuple[Array, Array]]:
+        return ((centred(xp, descriptors, centre), saliency) for descriptors, saliency in chunks())
 
     guides: Iterable[Array | None] = repeat(None)
     for _ in range(settings.consensus):
-        guides = _consensus(xp, _weighted(xp, centred, guides))
+        guides = _consensus(xp, _weighted(xp, group, guides))
     for _ in range(settings.rounds - settings.consensus + 1):
-        first, second = _moments(_weighted(xp, centred, guides))
+        first, second = _moments(_weighted(xp, group, guides))
         direction = _towards(xp, first_eigenvector(xp, second), first)
         guides = repeat(direction)
-    rival = _rival(xp, direction, *_moments(_weighted(xp, centred, repeat(None))))
-    return Axis(direction, centre, *_judge(xp, centred, direction, rival))
+    rival = _rival(xp, direction, *_moments(_weighted(xp, group, repeat(None))))
+    return Axis(direction, centre, *_judge(xp, group, direction, rival))

@@ -4,22 +4,22 @@ import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from cosodrt.errors import InputError, NumericalError
 from cosodrt.runtime import frames as reading
 from cosodrt.runtime.frames import Frame
-from cosodrt.runtime.pca import Axis
-from cosodrt.runtime.protocols import Array, Tensors
-from cosodrt.runtime.stages import EMPTY_SHARE, Stages
+from cosodrt.runtime.protocols import Array, Axis, Tensors
+from cosodrt.runtime.stages import EMPTY_SHARE, Stages, presence
 from cosodrt.runtime.state import GroupState
 from cosodrt.runtime.store import Store
 
 logger = logging.getLogger(__name__)
 ChannelOrder = Literal["rgb", "bgr"]
 _Flagged = tuple[list[Frame], Array]  # a batch, and which of its frames gave finite outputs
+_FOR_PRESENCE = ("marked", "attention", "weights")
 _LONE = "A group of one image has nothing to compare with, so its map is the prior alone: all that is salient."
 _AMBIGUOUS = (
     "The group is ambiguous: two objects are about equally common, and the maps may mark either. "
@@ -118,7 +118,7 @@ class Pipeline:
         encoded = self._encode(frames, channel_order, priors, observer)
         if state is not None or self.stages.method.grouping is None:
             for batch, tensors in encoded:
-                yield from self._decode(batch, tensors, axis)
+                yield from self._decode(batch, tensors, axis)()
             return
         with closing(Store(device)) as store:
             group = self._keep(encoded, store)
@@ -126,10 +126,18 @@ class Pipeline:
                 observer.warn(_LONE)
             else:
                 axis = self._fit(store)
-            for index, (batch, _) in enumerate(group):
+
+            def queue(index: int) -> Callable[[], list[Prediction]]:
                 with device.working():
                     tensors = store.chunk(index)
-                predictions = self._decode(batch, tensors, axis, () if index else group)
+                return self._decode(group[index][0], tensors, axis, () if index else group)
+
+            collect = queue(0)
+            for index in range(len(group)):
+                waiting = collect
+                if index + 1 < len(group):  # the device decodes it while the caller takes this batch
+                    collect = queue(index + 1)
+                predictions = waiting()
                 if index == 0 and predictions[0].ambiguous:
                     observer.warn(_AMBIGUOUS)
                 yield from predictions
@@ -199,21 +207,38 @@ class Pipeline:
 
     def _decode(
         self, batch: list[Frame], encoded: Tensors, axis: Axis | None, unchecked: Sequence[_Flagged] = ()
-    ) -> list[Prediction]:
-        """The first wait for the device comes here, once all is queued, so `unchecked` batches are checked now."""
+    ) -> Callable[[], list[Prediction]]:
+        """Queue the work. Only what is returned waits for the device, so it checks `unchecked` batches too."""
         device = self.stages.device
         with device.working():
             tensors = self.stages.decode(encoded, axis)
             maps = device.operations.enlarge(tensors["map"], [frame.size for frame in batch])
-            self._check_finite([*unchecked, (batch, tensors["finite"])])
-            maps = [full if frame.on_gpu else device.download(full) for frame, full in zip(batch, maps, strict=True)]
-            areas = tensors["area"].tolist()
-            presence = tensors["presence"].tolist() if "presence" in tensors else [None] * len(batch)
-            ambiguous = axis is not None and bool(axis.ambiguous)
-        return [
-            Prediction(frame.index, full, area < EMPTY_SHARE, score, ambiguous)
-            for frame, full, area, score in zip(batch, maps, areas, presence, strict=True)
-        ]
+            flagged = [*unchecked, (batch, tensors["finite"])]
+            wanted: dict[object, Any] = {("finite", index): flags for index, (_, flags) in enumerate(flagged)}
+            wanted |= {index: maps[index] for index, frame in enumerate(batch) if not frame.on_gpu}
+            wanted |= {name: tensors[name] for name in (_FOR_PRESENCE if "logit" in tensors else ["marked"])}
+            wanted |= (
+                {"typical": None, "ambiguous": False}
+                if axis is None
+                else {"typical": axis.typical, "ambiguous": axis.ambiguous}
+            )
+            fetched = device.fetch(wanted)
+
+        def collect() -> list[Prediction]:
+            found = fetched()
+            self._check_finite((frames, found["finite", index]) for index, (frames, _) in enumerate(flagged))
+            areas = found["marked"] / (self.size[0] * self.size[1])
+            scores = [None] * len(batch)
+            if "weights" in found:
+                scores = presence(areas, found["attention"], found["weights"], found["typical"]).tolist()
+            return [
+                Prediction(
+                    frame.index, found.get(index, maps[index]), area < EMPTY_SHARE, score, bool(found["ambiguous"])
+                )
+                for index, (frame, area, score) in enumerate(zip(batch, areas.tolist(), scores, strict=True))
+            ]
+
+        return collect
 
     def _check_finite(self, batches: Iterable[_Flagged]) -> None:
         for batch, flags in batches:

@@ -1,17 +1,29 @@
 """The two seams of the runtime: what runs a network, and where the steps between networks run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from cosodrt.images import Size
-from cosodrt.manifest import Crf, Ranking
+from cosodrt.manifest import Crf, Grouping, Ranking
 
 Array = Any
 """A NumPy or CuPy array."""
 Tensors = dict[str, Array]
+Key = TypeVar("Key", bound=Hashable)
+Chunks = Callable[[], Iterable[tuple[Array, Array]]]
+"""Starts a pass over the group: N×h×w×C unit descriptors and their N×h×w saliency, chunk by chunk."""
+
+
+class Axis(NamedTuple):
+    direction: Array
+    centre: Array | None
+    typical: Array
+    """The `similarity` that the group's own images reach."""
+    ambiguous: Array
+    """Whether another object is about as common."""
 
 
 class Runner(Protocol):
@@ -45,6 +57,20 @@ class Operations(Protocol):
     def enlarge(self, maps: Array, sizes: Sequence[Size]) -> list[Array]:
         """N×h×w uint8 maps to their own sizes, bilinearly."""
 
+    def check_finite(self, values: Array, finite: Array) -> None:
+        """Clear the flag of each image of a batch that has a NaN or an infinity."""
+
+    def unit_length(self, values: Array) -> Array:
+        """Along the last axis. Zero stays zero."""
+
+    def sigmoid(self, logits: Array) -> Array: ...
+
+    def quantise(self, saliency: Array) -> tuple[Array, Array]:
+        """N×H×W probabilities as uint8 maps, with NaN as 0, and each map's number of pixels above 127."""
+
+    def fit(self, chunks: Chunks, settings: Grouping) -> Axis:
+        """As `pca.fit`."""
+
     def superpixels(self, image: Array, settings: Ranking) -> Superpixels:
         """SLIC, without its connectivity step."""
 
@@ -73,6 +99,12 @@ class Device(Protocol):
 
     def adopt(self, frame: object, name: str) -> Array:
         """A caller's GPU array as one of `xp`, without a copy."""
+
+    def uploaded(self, arrays: Sequence[Array]) -> AbstractContextManager[list[Array]]:
+        """The arrays on the device, for work that is queued inside the block."""
+
+    def fetch(self, values: Mapping[Key, Any]) -> Callable[[], dict[Key, Any]]:
+        """Start copying the device's arrays among the values. What is returned waits for them, outside `working()`."""
 
     def wait(self) -> None:
         """Return when all queued work has finished."""

@@ -2,13 +2,17 @@
 
 from collections.abc import Mapping
 
+import numpy as np
+
 from cosodrt.manifest import Method
 from cosodrt.runtime import pca, ranking
-from cosodrt.runtime.arrays import resample, sigmoid, unit_length
-from cosodrt.runtime.protocols import Array, Device, Runner, Tensors
+from cosodrt.runtime.arrays import resample
+from cosodrt.runtime.protocols import Array, Axis, Chunks, Device, Runner, Tensors
 
 EMPTY_SHARE = 0.005
 """A map is empty when less than this share of its pixels is above 127."""
+GUIDES = ("attention", "direction")
+"""What a head is told of the group."""
 LONE_ATTENTION = 0.8  # the cosine of a good match; a lone image's salient parts are all given it
 
 
@@ -22,6 +26,14 @@ def run_network(device: Device, runner: Runner, tensors: Mapping[str, Array]) ->
         for start in range(0, count, most)
     ]
     return {name: device.xp.concatenate([piece[name] for piece in pieces]) for name in runner.outputs}
+
+
+def presence(areas: np.ndarray, attention: np.ndarray, weights: np.ndarray, typical: float | None) -> np.ndarray:
+    """From 0 to 1. Under a half if the map is empty, or the object half as close to the axis as is `typical`."""
+    drawn = np.minimum(areas / (2 * EMPTY_SHARE), 1)
+    return (
+        drawn if typical is None else drawn * np.minimum(pca.similarity(np, attention, weights) / (typical + 1e-6), 1)
+    )
 
 
 class Stages:
@@ -41,7 +53,7 @@ class Stages:
             if ("attention" in runner.inputs) != decoding or all(name in tensors for name in runner.outputs):
                 continue
             for name, output in run_network(self.device, runner, tensors).items():
-                tensors["finite"] &= xp.isfinite(output).reshape(count, -1).all(1)
+                self.device.operations.check_finite(output, tensors["finite"])
                 tensors.setdefault(name, output)
 
     def encode(self, image: Array, prior: Array | None = None) -> Tensors:
@@ -50,44 +62,45 @@ class Stages:
         Gives `image`, `finite` and the encoders' outputs. For a group model, `descriptors` are made unit
         length and `weights` are their saliency.
         """
-        xp = self.device.xp
+        xp, operations = self.device.xp, self.device.operations
         tensors = {"image": image} if prior is None else {"image": image, "prior": prior}
         self._run(tensors, decoding=False)
         if self.method.grouping:
-            descriptors = tensors["descriptors"] = unit_length(xp, tensors["descriptors"])
+            descriptors = tensors["descriptors"] = operations.unit_length(tensors["descriptors"])
             if "probe" in tensors:
-                tensors["weights"] = sigmoid(xp, tensors["probe"])
+                tensors["weights"] = operations.sigmoid(tensors["probe"])
             else:
-                tensors["weights"] = resample(xp, sigmoid(xp, tensors["prior"]), descriptors.shape[1:3])
+                tensors["weights"] = resample(xp, operations.sigmoid(tensors["prior"]), descriptors.shape[1:3])
         return tensors
 
-    def fit(self, chunks: pca.Chunks) -> pca.Axis:
+    def fit(self, chunks: Chunks) -> Axis:
         assert self.method.grouping is not None
-        return pca.fit(self.device.xp, chunks, self.method.grouping)
+        return self.device.operations.fit(chunks, self.method.grouping)
 
-    def decode(self, encoded: Mapping[str, Array], axis: pca.Axis | None) -> Tensors:
-        """Adds `map`, N×H×W uint8, and `area`, its share above 127. With no axis, every salient object stays.
+    def decode(self, encoded: Mapping[str, Array], axis: Axis | None) -> Tensors:
+        """Adds `map`, N×H×W uint8, and `marked`, its pixels above 127. With no axis, every salient object stays.
 
-        Where the model has them, it also adds `attention`, `gate`, `logit` and `presence`.
+        Where the model has them, it also adds `attention`, `direction`, `gate` and `logit`.
         """
-        xp, tensors = self.device.xp, dict(encoded)
+        xp, operations, tensors = self.device.xp, self.device.operations, dict(encoded)
         has_head = self.method.grouping is not None and self.method.grouping.decoder == "head"
         if axis is not None:
             tensors["attention"] = pca.attention(xp, tensors["descriptors"], axis)
         elif has_head:
             tensors["attention"] = LONE_ATTENTION * tensors["weights"]
+        if has_head:
+            count, *_, width = tensors["descriptors"].shape
+            direction = xp.zeros(width, xp.float32) if axis is None else axis.direction
+            tensors["direction"] = xp.broadcast_to(direction, (count, width))
         self._run(tensors, decoding=True)
 
-        saliency = sigmoid(xp, tensors["logit" if has_head else "prior"])
+        saliency = operations.sigmoid(tensors["logit" if has_head else "prior"])
         if self.method.grouping is None or has_head:
             saliency = self._crf(tensors["image"], saliency)
         elif axis is not None:
             tensors["gate"] = self._gate(tensors["image"], tensors["attention"], saliency)
             saliency *= tensors["gate"]
-        tensors["map"] = xp.fmax(xp.rint(255 * saliency), 0).astype(xp.uint8)  # `finite` reports any NaN
-        tensors["area"] = (tensors["map"] > 127).mean((1, 2), dtype=xp.float32)
-        if has_head:
-            tensors["presence"] = self._presence(tensors, axis)
+        tensors["map"], tensors["marked"] = operations.quantise(saliency)
         return tensors
 
     def _crf(self, image: Array, probability: Array) -> Array:
@@ -102,12 +115,3 @@ class Stages:
         else:
             gate = ranking.pixel_gate(xp, attention, prior)
         return self._crf(image, gate)
-
-    def _presence(self, tensors: Tensors, axis: pca.Axis | None) -> Array:
-        """From 0 to 1. Under a half if the map is empty, or the object half as close to the axis as is usual."""
-        xp = self.device.xp
-        drawn = xp.minimum(tensors["area"] / (2 * EMPTY_SHARE), 1)
-        if axis is None:
-            return drawn
-        closeness = pca.similarity(xp, tensors["attention"], tensors["weights"]) / (axis.typical + 1e-6)
-        return drawn * xp.minimum(closeness, 1)

@@ -9,8 +9,7 @@ import numpy as np
 from cosodrt.errors import InputError
 from cosodrt.files import write_atomically
 from cosodrt.manifest import Method
-from cosodrt.runtime.pca import Axis
-from cosodrt.runtime.protocols import Array, Device
+from cosodrt.runtime.protocols import Array, Axis, Device
 
 _FORMAT = 1
 _MAX_BYTES = 1 << 20

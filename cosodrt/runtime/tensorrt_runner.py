@@ -7,12 +7,13 @@ from typing import Any
 from cosodrt.bundle import Bundle
 from cosodrt.engines import library
 from cosodrt.engines.builder import BuildSettings, Target, check_batch, default_batch
+from cosodrt.engines.contexts import LoadedEngine
 from cosodrt.engines.store import Engines, Loader
 from cosodrt.errors import DeviceError
 from cosodrt.manifest import Network
 from cosodrt.runtime import selection
 from cosodrt.runtime.cuda import CudaDevice
-from cosodrt.runtime.onnx_runner import device_buffers
+from cosodrt.runtime.graphs import padded_length
 from cosodrt.runtime.protocols import Array, Runner, Tensors
 from cosodrt.runtime.reference import check_reference
 
@@ -30,34 +31,45 @@ class Scratch:
 
 
 class EngineRunner:
+    """A batch is copied into fixed buffers and padded to one of a few lengths, each of which has its CUDA graph.
+
+    The padding is whatever the buffers last held. Images do not affect each other, and its results are never read.
+    """
+
     def __init__(
         self, plan: bytes | memoryview, network: Network, target: Target, device: CudaDevice, scratch: Scratch
     ) -> None:
         self.inputs, self.outputs = tuple(network.inputs), tuple(network.outputs)
-        self._network, self._library, self._device, self._scratch = network, target.library, device, scratch
-        trt = self._library.trt
-        self._runtime = self._library.start(trt.Runtime)
-        self._engine = self._runtime.deserialize_cuda_engine(plan)
-        if self._engine is None:
-            raise self._library.failure("load the engine", "Run `cosodrt doctor`, or use --backend onnxruntime.")
-        self._context = self._engine.create_execution_context(trt.ExecutionContextAllocationStrategy.USER_MANAGED)
-        if self._context is None:
-            raise self._library.failure("prepare the engine", "If memory ran out, lower --max-batch.")
-        self._scratch_size = self._engine.device_memory_size_v2
-        self.max_batch: int = network.fixed_batch or self._engine.get_tensor_profile_shape("image", 0)[2][0]
+        self._engine, self._device, self._scratch = LoadedEngine(plan, network, target), device, scratch
+        self.max_batch = self._engine.max_batch
+        self._buffers = {
+            name: device.xp.zeros((self.max_batch, *spec.shape[1:]), spec.dtype)
+            for name, spec in (network.inputs | network.outputs).items()
+        }
+        self._bound_to = 0
+        self.replays: dict[int, Callable[[], None]] = {}
+
+    def _replay(self, length: int) -> Callable[[], None]:
+        engine, stream = self._engine, self._device.xp.cuda.get_current_stream
+        addresses = {name: buffer.data.ptr for name, buffer in self._buffers.items()}
+        context = engine.prepare(length, addresses, self._bound_to, stream().ptr)
+        return self._device.replayed(
+            lambda: engine.enqueue(context, stream().ptr), lambda: engine.capturable(context, stream().ptr)
+        )
 
     def run(self, inputs: Mapping[str, Array]) -> Tensors:
-        context = self._context
-        feed, outputs = device_buffers(self._device.xp, self._network, inputs)
-        context.set_device_memory(self._scratch.address(self._scratch_size), self._scratch_size)
-        # CuPy's pool hands a freed buffer only to later work on this stream, so `feed` may go out of scope.
-        if not (
-            all(context.set_input_shape(name, array.shape) for name, array in feed.items())
-            and all(context.set_tensor_address(name, array.data.ptr) for name, array in (feed | outputs).items())
-            and context.execute_async_v3(self._device.stream)
-        ):
-            raise self._library.failure("run the engine", "If memory ran out, lower --max-batch.")
-        return outputs
+        count = len(inputs["image"])
+        if (scratch := self._scratch.address(self._engine.scratch_size)) != self._bound_to:  # a later engine grew it
+            self._device.wait()
+            self._bound_to, self.replays = scratch, {}
+        for name in self.inputs:
+            self._buffers[name][:count] = inputs[name]
+        if is_new := (length := padded_length(count, self.max_batch)) not in self.replays:
+            self.replays[length] = self._replay(length)
+        self.replays[length]()
+        if is_new:
+            self._engine.keep_kernels()
+        return {name: self._buffers[name][:count].copy() for name in self.outputs}
 
 
 def current_target(device: CudaDevice) -> Target:

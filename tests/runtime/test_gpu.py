@@ -42,6 +42,15 @@ def test_gpu_frames_give_gpu_maps_that_a_later_call_leaves_alone(pipelines, cups
         assert np.abs(found.get().astype(int) - expected).max() <= 1
 
 
+def test_padding_and_replays_change_no_map(dino_bundle, dino, cups):
+    gpu = cosodrt.load(dino_bundle.folder, backend=require_backend("tensorrt", "cuda"), device="cuda")
+    frames = [np.roll(cups[index % 4], index, 1) for index in range(21)]
+    for count in (21, 5, 2, 5, 21, 2, 5):  # each runs plainly, is recorded, and is replayed over stale padding
+        for found, expected in zip(gpu.predict(frames[:count]), dino.predict(frames[:count]), strict=True):
+            assert np.abs(found.astype(int) - expected).mean() < 0.5
+    assert all(runner.replays[6].graph for runner in gpu.stages.runners.values())
+
+
 @pytest.mark.parametrize("name", ["sacnet_50", "sacnet_101"])
 def test_sacnet_gives_the_golden_map(shared, golden_checkpoint, backend, name):
     pipeline = cosodrt.load("sacnet", weights=golden_checkpoint(name), backend=backend, device="cuda", crf=False)

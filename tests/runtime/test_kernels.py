@@ -99,6 +99,30 @@ def test_enlarge_matches_opencv_at_any_size(kernel_device, sizes, small):
         assert distance(found, expected).max() <= 1
 
 
+@given(st.integers(1, 9000), st.data(), st.sampled_from(["f2", "f4"]), st.sampled_from([np.nan, np.inf, -np.inf]))
+def test_check_finite_finds_one_bad_value_and_only_clears(kernel_device, length, data, dtype, bad):
+    values = np.full((4, length), np.finfo(dtype).max, dtype)
+    values[1, data.draw(st.integers(0, length - 1))] = bad
+    values[2] = np.frombuffer(b"\xff\x7f\x00\x3c", "f4")[0]  # in FP32, its low half looks like a NaN
+    with kernel_device.working():
+        flags = kernel_device.xp.asarray(np.array([True, True, True, False]))
+        kernel_device.operations.check_finite(kernel_device.xp.asarray(values), flags)
+        assert flags.tolist() == [True, False, True, False]
+
+
+@given(st.tuples(st.integers(1, 3), st.integers(1, 20), st.integers(1, 500)))
+def test_tensor_passes_match_numpy(kernel_device, shape):
+    values = np.random.default_rng(0).normal(0, 8, shape).astype(np.float32)
+    values[0, 0] = 0
+    for name in ("unit_length", "sigmoid"):
+        assert distance(on(kernel_device, name, values), getattr(LIBRARIES, name)(values)).max() < 1e-6
+    saliency = LIBRARIES.sigmoid(values)
+    saliency[0, -1, -1] = np.nan
+    with kernel_device.working():
+        found = map(kernel_device.download, kernel_device.operations.quantise(kernel_device.xp.asarray(saliency)))
+        assert all(map(np.array_equal, found, LIBRARIES.quantise(saliency)))
+
+
 @given(st.integers(MIN_SIDE, MAX_SIDE) | st.integers(MIN_SIDE, 60), st.integers(MIN_SIDE, 300), st.integers(64, 200))
 def test_seeds_are_scikit_images_and_fit_the_kernels(height, width, superpixels):
     from skimage.util import regular_grid

@@ -16,12 +16,11 @@ from cosodrt.evaluation.parity.checks import ENLARGING, OUTPUT_STAGES, RESIZE, C
 from cosodrt.evaluation.parity.findings import Case, Findings
 from cosodrt.evaluation.parity.preprocessing import levels_apart, resize_error
 from cosodrt.evaluation.parity.recording import RecordedGroup, read_tensors
-from cosodrt.runtime import pca
 from cosodrt.runtime.arrays import sigmoid
 from cosodrt.runtime.pipeline import Observer, Pipeline
-from cosodrt.runtime.protocols import Array, Tensors
+from cosodrt.runtime.protocols import Array, Axis, Tensors
 from cosodrt.runtime.reference import outputs_of, relative_error
-from cosodrt.runtime.stages import Stages
+from cosodrt.runtime.stages import GUIDES, Stages
 
 _PICTURE_SIDE = 320
 
@@ -47,7 +46,7 @@ class _Watched(Stages):
         tensors["finite"][:] = True
         return tensors
 
-    def decode(self, encoded: Mapping[str, Array], axis: pca.Axis | None) -> Tensors:
+    def decode(self, encoded: Mapping[str, Array], axis: Axis | None) -> Tensors:
         tensors = super().decode(encoded, axis)
         tensors["finite"][:] = True
         batch = {name: self.device.download(tensor) for name, tensor in tensors.items()}
@@ -78,7 +77,7 @@ class Comparison:
         stages = self._pipeline.stages
         for runner in stages.runners.values():
             if "attention" in runner.inputs:
-                inputs = {name: (expected if name == "attention" else found)[name][None] for name in runner.inputs}
+                inputs = {name: (expected if name in GUIDES else found)[name][None] for name in runner.inputs}
                 return {name: output[0] for name, output in outputs_of(runner, stages.device, inputs).items()}
         return {}
 

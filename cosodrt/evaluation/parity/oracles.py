@@ -11,7 +11,8 @@ import numpy as np
 from cosodrt.images import Size
 from cosodrt.manifest import Grouping
 from cosodrt.runtime.cpu import opencv
-from cosodrt.runtime.pca import AGREEMENT_FLOOR, OWN_SHARE, Axis, Chunks
+from cosodrt.runtime.pca import AGREEMENT_FLOOR, OWN_SHARE
+from cosodrt.runtime.protocols import Axis, Chunks
 
 
 def noise(size: Size) -> np.ndarray:

@@ -23,10 +23,10 @@ from cosodrt.models.runner import torch_runners
 from cosodrt.recipe import Recipe
 from cosodrt.runtime.cpu import CpuDevice, check_libraries
 from cosodrt.runtime.protocols import Tensors
-from cosodrt.runtime.stages import Stages
+from cosodrt.runtime.stages import GUIDES, Stages
 from cosodrt.runtime.store import Store
 
-_KEPT = {"image", *OUTPUT_STAGES, "attention", "gate", "map"}
+_KEPT = {"image", *OUTPUT_STAGES, *GUIDES, "gate", "map"}
 
 
 class _Reached(Exception):
@@ -61,7 +61,7 @@ def first_layer_inputs(assembly: Assembly, sample: Tensors) -> Tensors:
 
 def _sample(bundle: Bundle, assembly: Assembly, stages: Stages) -> Tensors:
     """The bundle's first stored input, with outputs that do not come from the bundle."""
-    tensors = {name: stored[:1] for name, stored in bundle.reference().items() if name in ("image", "attention")}
+    tensors = {name: stored[:1] for name, stored in bundle.reference().items() if name in ("image", *GUIDES)}
     for runner in stages.runners.values():
         tensors |= runner.run(tensors)
     return tensors | first_layer_inputs(assembly, tensors)

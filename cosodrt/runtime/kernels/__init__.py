@@ -8,6 +8,8 @@ MAX_NODES = 512
 TILE = 16
 COLOUR_UNIT = 1024
 THREADS = 256
+ROWS = 8
+PCA_TILE, PCA_STEPS = 32, 10
 OPTIONS = ("--std=c++17",)
 
 
@@ -22,10 +24,12 @@ class Program(NamedTuple):
 
 
 RESIZE = Program("resize.cu")
+TENSORS = Program("tensors.cu", (("THREADS", THREADS), ("ROWS", ROWS)))
+PCA = Program("pca.cu", (("THREADS", THREADS), ("TILE", PCA_TILE), ("STEPS", PCA_STEPS)))
 SUPERPIXELS = Program("superpixels.cu", (("MAX_NODES", MAX_NODES), ("TILE", TILE), ("COLOUR_UNIT", COLOUR_UNIT)))
 RANKING = Program("ranking.cu", (("MAX_NODES", MAX_NODES),))
 LATTICES = {dimensions: Program("lattice.cu", (("DIMENSIONS", dimensions),)) for dimensions in (2, 5)}
-PROGRAMS = (RESIZE, SUPERPIXELS, RANKING, *LATTICES.values())
+PROGRAMS = (RESIZE, TENSORS, PCA, SUPERPIXELS, RANKING, *LATTICES.values())
 
 Kernel = Callable[[tuple[int, ...], tuple[int, ...], tuple[Any, ...]], None]
 """Takes the grid, the block and the arguments, as CuPy's kernels do."""

@@ -18,6 +18,8 @@ class Launcher:
     kernel: Callable[[Program, str], Kernel]
     address: Callable[[Array], int]
     """Of an array's first element."""
+    replayed: Callable[[Callable[[], None]], Callable[[], None]] = lambda queue: queue
+    """Makes a fixed series of launches cheaper to repeat."""
 
     def __call__(
         self, program: Program, name: str, grid: tuple[int, ...], *values: Any, threads: int = THREADS

@@ -1,18 +1,23 @@
 """The steps between the networks as kernel launches, each for a whole batch."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
 
 from cosodrt.images import Size
-from cosodrt.manifest import Crf, Ranking
-from cosodrt.runtime.kernels import COLOUR_UNIT, RANKING, RESIZE, SUPERPIXELS, TILE, blocks
+from cosodrt.manifest import Crf, Grouping, Ranking
+from cosodrt.runtime import pca
+from cosodrt.runtime.kernels import COLOUR_UNIT, RANKING, RESIZE, ROWS, SUPERPIXELS, TENSORS, TILE, blocks
 from cosodrt.runtime.kernels.crf import dense_crf
 from cosodrt.runtime.kernels.launcher import Launcher
-from cosodrt.runtime.protocols import Array, Superpixels
+from cosodrt.runtime.kernels.pca import SmallFit, capacity
+from cosodrt.runtime.protocols import Array, Axis, Chunks, Superpixels
 from cosodrt.runtime.ranking import SeedGrid
 
 _WARP = 32
+_EACH = 16  # values for a thread of a kernel that loops
+_EXPONENTS = {2: 0x7C00, 4: 0x7F80}  # by a float's bytes
 
 
 def _seed_totals(grid: SeedGrid) -> np.ndarray:
@@ -26,6 +31,7 @@ def _seed_totals(grid: SeedGrid) -> np.ndarray:
 class KernelOperations:
     def __init__(self, launch: Launcher) -> None:
         self._launch, self._xp = launch, launch.xp
+        self._small_fit = functools.cache(functools.partial(SmallFit, launch))
 
     def _table(self, rows: list[tuple[int, ...]]) -> Array:
         """An array of structs whose fields are all 64 bits wide."""
@@ -44,6 +50,39 @@ class KernelOperations:
         grid = (blocks(blocks(max(result.size for result in results), 4)), len(results))
         self._launch(RESIZE, "enlarge", grid, self._xp.ascontiguousarray(maps), *maps.shape[1:], table)
         return results
+
+    def check_finite(self, values: Array, finite: Array) -> None:
+        halves, length = self._xp.ascontiguousarray(values).view(np.uint16), values.size // len(finite)
+        grid, shape = (blocks(blocks(length, _EACH)), len(finite)), (length, values.itemsize // 2)
+        self._launch(TENSORS, "check_finite", grid, halves, *shape, _EXPONENTS[values.itemsize], finite.view(np.uint8))
+
+    def unit_length(self, values: Array) -> Array:
+        result, width = self._xp.empty(values.shape, np.float32), values.shape[-1]
+        rows = values.size // width
+        self._launch(TENSORS, "unit_length", (blocks(rows, ROWS),), self._floats(values), rows, width, result)
+        return result
+
+    def sigmoid(self, logits: Array) -> Array:
+        result = self._xp.empty(logits.shape, np.float32)
+        self._launch(TENSORS, "sigmoid", (blocks(logits.size),), self._floats(logits), logits.size, result)
+        return result
+
+    def quantise(self, saliency: Array) -> tuple[Array, Array]:
+        maps, marked = self._xp.empty(saliency.shape, np.uint8), self._xp.zeros(len(saliency), np.int32)
+        pixels = maps.size // len(maps)
+        grid = (blocks(blocks(pixels, _EACH)), len(maps))
+        self._launch(TENSORS, "quantise", grid, self._floats(saliency), pixels, maps, marked)
+        return maps, marked
+
+    def fit(self, chunks: Chunks, settings: Grouping) -> Axis:
+        """A small group goes to the kernels; a large one to cuBLAS, which reads it less often."""
+        group, count = [], 0
+        for chunk in chunks():
+            images, rows, columns, width = chunk[0].shape
+            if (count := count + images) > capacity(rows * columns, width):
+                return pca.fit(self._xp, chunks, settings)
+            group.append(chunk)
+        return self._small_fit(rows * columns, width, settings)(group)
 
     def superpixels(self, image: Array, settings: Ranking) -> Superpixels:
         xp, (count, height, width, _) = self._xp, image.shape

@@ -1,0 +1,82 @@
+"""The kernels' PCA against the matrix products' that they stand in for."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from cosodrt.catalog import MODELS
+from cosodrt.manifest import Grouping
+from cosodrt.runtime import pca
+from cosodrt.runtime.kernels import pca as small
+from tests.runtime.test_pca import PLAIN, group
+
+DINO, GATE = MODELS["coeg-dino"].grouping, MODELS["coegnet"].grouping
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _few_images():
+    """The emulation starts a block for every image that there is room for."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(small, "_MOST_IMAGES", 8)
+        yield
+
+
+def both(device, descriptors, saliency, grouping, chunk=100):
+    def chunks(move):
+        starts = range(0, len(descriptors), chunk)
+        return lambda: [(move(descriptors[i : i + chunk]), move(saliency[i : i + chunk])) for i in starts]
+
+    with device.working():
+        found = device.operations.fit(chunks(device.xp.asarray), grouping)
+        found = found._replace(**{name: device.download(v) for name, v in found._asdict().items() if v is not None})
+    return found, pca.fit(np, chunks(np.asarray), grouping)
+
+
+def assert_same(found, expected):
+    assert np.abs(found.direction - expected.direction).max() < 1e-4
+    assert abs(found.typical - expected.typical) < 1e-4
+    assert bool(found.ambiguous) == bool(expected.ambiguous)
+
+
+@settings(max_examples=8)
+@given(st.integers(0, 2**31), st.integers(1, 7), st.integers(1, 7), st.sampled_from([DINO, GATE, PLAIN]))
+def test_any_length_in_any_chunks_after_any_other(kernel_device, seed, count, chunk, grouping):
+    objects = [(0,), (2, 0), (0, 1), (0, 3), (4, 0), (5,), (0, 6)][:count]
+    assert_same(*both(kernel_device, *group(seed, objects)[:2], grouping, chunk))
+
+
+@pytest.mark.parametrize("model", ["dino", "slim"])
+def test_real_descriptors(kernel_device, request, cups, model):
+    stages = request.getfixturevalue(model).stages
+    encoded = stages.encode(stages.device.operations.shrink(cups[:3], stages.method.size))
+    assert_same(*both(kernel_device, encoded["descriptors"], encoded["weights"], stages.method.grouping))
+
+
+@pytest.mark.parametrize("objects", [[(0,)] * 4 + [(1,)] * 4, [(0, 1)] * 8])
+@pytest.mark.parametrize("centre", [False, True])
+def test_a_near_tie_is_solved_and_ambiguous(kernel_device, objects, centre):
+    found, expected = both(kernel_device, *group(0, objects)[:2], Grouping("gate", centre, 1, 1))
+    assert abs(found.direction @ expected.direction) > 0.9999
+    assert found.ambiguous and expected.ambiguous
+
+
+@pytest.mark.parametrize(("descriptor", "saliency"), [(0, 1), (0.25, 0), (0.25, 1)])
+def test_degenerate_groups(kernel_device, descriptor, saliency):
+    arrays = np.full((3, 4, 4, 16), descriptor, np.float32), np.full((3, 4, 4), saliency, np.float32)
+    assert_same(*both(kernel_device, *arrays, DINO))
+
+
+def test_an_axis_outlives_the_next_fit_and_is_the_same_each_time(kernel_device):
+    def fit(seed):
+        return kernel_device.operations.fit(
+            lambda: [tuple(map(kernel_device.xp.asarray, group(seed, [(0,)] * 2)[:2]))], DINO
+        )
+
+    with kernel_device.working():
+        first, other, again = (kernel_device.download(axis.direction) for axis in [fit(0), fit(1), fit(0)])
+    assert np.array_equal(first, again) and abs(first @ other) < 0.9
+
+
+def test_a_larger_group_goes_to_the_matrix_products(kernel_device):
+    assert_same(*both(kernel_device, *group(0, [(0, other) for other in range(1, 12)])[:2], DINO, 5))
