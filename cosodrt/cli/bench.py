@@ -12,6 +12,7 @@ from cosodrt.errors import InputError
 
 if TYPE_CHECKING:
     from cosodrt.evaluation.bench import Timing
+    from cosodrt.runtime.pipeline import Pipeline
 
 app = typer.Typer()
 _HEADER = (
@@ -49,6 +50,7 @@ def bench(
     spans: Annotated[str, Option(help="From device (on a GPU), host and files, with commas.")] = "device,host,files",
     images: Annotated[Path | None, Option(metavar="DIR", help="Photographs to use. Default: the sample.")] = None,
     seconds: Annotated[float, Option(min=0, help="How long to repeat each case; at least 3 runs.")] = 3,
+    in_turn: Annotated[bool, Option("--in-turn", help="Change the group and frame size on every call.")] = False,
     baseline: Annotated[bool, Option(help="Also time eager PyTorch with library steps.")] = True,
     as_json: options.Json = False,
 ) -> None:
@@ -70,13 +72,18 @@ def bench(
     workloads = [timing.Workload(photos, count, size) for count in counts for size in sizes]
 
     timings: list[Timing] = []
+
+    def measure(pipeline: "Pipeline", spans: list[str], idle: float) -> None:
+        for together in [workloads] if in_turn else [[work] for work in workloads]:
+            for span in spans:
+                timings.extend(timing.measure(pipeline, together, span, seconds, idle))
+
     for name in backend.split(","):
         device = selection.select(name, loading.device)[1]
         if asked == ["device"] and device.gpu is None:
             raise InputError("The device span needs a GPU. Use --spans host,files.")
         idle, pipeline = timing.gpu_megabytes(device), dataclasses.replace(loading, backend=name).load()
-        possible = [span for span in asked if span != "device" or device.gpu is not None]
-        timings += [timing.measure(pipeline, work, span, seconds, idle) for work in workloads for span in possible]
+        measure(pipeline, [span for span in asked if span != "device" or device.gpu is not None], idle)
     if baseline:  # last, so that PyTorch's memory is in no other figure
         require_pytorch("The baseline, unless you pass --no-baseline,")
         if model is None or model in catalog.MODELS:
@@ -84,8 +91,7 @@ def bench(
         else:
             recipe = Recipe.behind(open_bundle(Path(model)), loading.weights, loading.backbone)
         with baseline_of(pipeline, recipe) as eager:
-            possible = [span for span in asked if span != "device"] or ["host"]
-            timings += [timing.measure(eager, work, span, seconds, 0) for work in workloads for span in possible]
+            measure(eager, [span for span in asked if span != "device"] or ["host"], 0)
 
     machine = timing.machine()
     if as_json:

@@ -1,13 +1,15 @@
 """Timing a pipeline through its public calls."""
 
+import functools
 import importlib.metadata
 import itertools
 import platform
 import resource
 import tempfile
 import time
+import timeit
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,6 +31,7 @@ from cosodrt.runtime.protocols import Device
 SPANS = ("device", "host", "files")
 _FEWEST_RUNS, _MOST_RUNS = 3, 1000
 _GROUPS_AT_ONCE = {"cpu": 2, "gpu": 16}  # in the files span, where groups overlap
+_WARM_UPS = {"cpu": 1, "gpu": 3}  # the second call records the CUDA graphs, and the third is the first to use them all
 _PACKAGES = ("cosodrt", "numpy", "torch", "onnxruntime", "cupy", "tensorrt")
 
 
@@ -73,6 +76,10 @@ def machine() -> dict[str, object]:
     }
 
 
+def peak_megabytes() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
+
+
 def gpu_megabytes(device: Device) -> float:
     if device.gpu is None:
         return 0
@@ -97,38 +104,44 @@ def _files_call(pipeline: Pipeline, frames: Sequence[np.ndarray], groups: int) -
         yield call
 
 
-def _seconds(call: Callable[[], object], budget: float) -> list[float]:
-    """After a warm-up. `predict` returns only when the device has finished."""
-    call()
-    times: list[float] = []
-    while len(times) < _FEWEST_RUNS or (sum(times) < budget and len(times) < _MOST_RUNS):
-        start = time.perf_counter()
+def _seconds(calls: Sequence[Callable[[], object]], budget: float, warm_ups: int) -> np.ndarray:
+    """A row for each call. They take turns. `predict` returns only when the device has finished."""
+    for call in list(calls) * warm_ups:
         call()
-        times.append(time.perf_counter() - start)
-    return times
+    rounds: list[list[float]] = []
+    deadline = time.perf_counter() + budget * len(calls)
+    while len(rounds) < _FEWEST_RUNS or (time.perf_counter() < deadline and len(rounds) < _MOST_RUNS):
+        rounds.append([timeit.timeit(call, "gc.enable()", number=1) for call in calls])
+    return np.transpose(rounds)
 
 
-def measure(pipeline: Pipeline, workload: Workload, span: str, budget: float, idle_gpu_mb: float) -> Timing:
-    """Repeat the workload for about `budget` seconds. `idle_gpu_mb` is `gpu_megabytes` before loading."""
-    device, frames, stages = pipeline.stages.device, workload.frames(), None
-    if span == "files":
-        groups = _GROUPS_AT_ONCE["cpu" if device.gpu is None else "gpu"]
-        with _files_call(pipeline, frames, groups) as call:
-            times = np.divide(_seconds(call, budget), groups)
-    else:
-        if span == "device":
-            with device.working():
-                frames = [device.xp.asarray(frame) for frame in frames]
-        times = np.array(_seconds(lambda: predict_quietly(pipeline, frames), budget))
-        stages = breakdown(pipeline, frames, max(1, len(times) // 10))
-    median, p99 = (1000 * np.percentile(times, (50, 99))).tolist()
-    return Timing(
-        *(pipeline.backend, pipeline.precision, span, workload.group, workload.frame, len(times), median, p99),
-        images_per_second=1000 * workload.group / median,
-        host_peak_mb=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6,
-        gpu_mb=None if device.gpu is None else gpu_megabytes(device) - idle_gpu_mb,
-        stages_ms=stages,
-    )
+def measure(
+    pipeline: Pipeline, workloads: Sequence[Workload], span: str, budget: float, idle_gpu_mb: float
+) -> Iterator[Timing]:
+    """Repeat the workloads in turn, for `budget` seconds each. `idle_gpu_mb` is `gpu_megabytes` before loading."""
+    device, inputs = pipeline.stages.device, [workload.frames() for workload in workloads]
+    kind = "cpu" if device.gpu is None else "gpu"
+    groups = _GROUPS_AT_ONCE[kind] if span == "files" else 1
+    if span == "device":
+        with device.working():
+            inputs = [[device.xp.asarray(frame) for frame in frames] for frames in inputs]
+    with ExitStack() as stack:
+        calls = [
+            stack.enter_context(_files_call(pipeline, frames, groups))
+            if span == "files"
+            else functools.partial(predict_quietly, pipeline, frames)
+            for frames in inputs
+        ]
+        seconds = _seconds(calls, budget, _WARM_UPS[kind]) / groups
+    for workload, frames, times in zip(workloads, inputs, seconds, strict=True):
+        median, p99 = (1000 * np.percentile(times, (50, 99))).tolist()
+        yield Timing(
+            *(pipeline.backend, pipeline.precision, span, workload.group, workload.frame, len(times), median, p99),
+            images_per_second=1000 * workload.group / median,
+            host_peak_mb=peak_megabytes(),
+            gpu_mb=None if device.gpu is None else gpu_megabytes(device) - idle_gpu_mb,
+            stages_ms=None if span == "files" else breakdown(pipeline, frames, max(1, len(times) // 10)),
+        )
 
 
 def read_photos(folder: Path, most: int) -> list[np.ndarray]:

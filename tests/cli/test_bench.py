@@ -17,6 +17,15 @@ def test_times_every_case_beside_its_baseline(cli, slim_bundle):
     assert set(result["timings"][0]["stages_ms"]) == set(result["timings"][2]["stages_ms"]) == stages
 
 
+def test_in_turn_changes_the_group_on_every_call(cli, tiny_bundle, monkeypatch):
+    lengths = []
+    monkeypatch.setattr("cosodrt.evaluation.bench.predict_quietly", lambda _, frames: lengths.append(len(frames)))
+    options = "--groups", "2,3", "--spans", "host", "--seconds", 0, "--device", "cpu", "--no-baseline", "--json"
+    run = cli("bench", tiny_bundle.folder, *options, "--in-turn")
+    assert lengths == [2, 3] * 4
+    assert [(timing["group"], timing["runs"]) for timing in json.loads(run.stdout)["timings"]] == [(2, 3), (3, 3)]
+
+
 def test_prints_a_table(cli, slim_bundle):
     run = cli("bench", slim_bundle.folder, "--groups", 1, "--spans", "host", "--seconds", 0, "--no-baseline")
     assert "median ms" in run.stdout and "precision fp16" in run.stdout and "pytorch" not in run.stdout

@@ -1,6 +1,7 @@
 """Real builds with TensorRT-RTX, which needs no GPU for them."""
 
 import json
+import re
 import shutil
 import signal
 from pathlib import Path
@@ -9,7 +10,7 @@ import pytest
 
 from cosodrt.bundle import open_bundle
 from cosodrt.engines import library
-from cosodrt.engines.builder import BuildSettings, Target, build_plan
+from cosodrt.engines.builder import BuildSettings, Target, build_plan, profiles
 from cosodrt.engines.store import Engines, Loader
 from cosodrt.errors import DeviceError, EngineError, NumericalError
 
@@ -40,6 +41,12 @@ def test_build_engine_writes_valid_engines_once(cli, request, tmp_path, model):
     assert sorted(paths) == sorted(bundle.glob("engines/*"))
     assert sum(path.stat().st_size for path in paths) > 0.9 * sum(path.stat().st_size for path in bundle.glob("*.onnx"))
     assert cli(*command).stderr.count("up to date") == len(paths)
+
+
+def test_attention_is_fused_in_every_block_of_both_profiles(engines):
+    network = engines.bundle.network("encoder")
+    plan = bytes(build_plan(engines.bundle.path(network.file), network, engines.target, BuildSettings(20)))
+    assert len(re.findall(rb"struct _gemm_mha_v\d+_params_t", plan)) == 12 * len(profiles(20)) == 24
 
 
 def test_a_build_reports_progress_and_stops_on_ctrl_c(engines):
