@@ -34,6 +34,7 @@ class _KernelCache:
 
 class LoadedEngine:
     def __init__(self, plan: bytes | memoryview, network: Network, target: Target) -> None:
+        self._contexts: dict[int, Any] = {}
         self._library, self._network, trt = target.library, network, target.library.trt
         self._runtime = self._library.start(trt.Runtime)
         self._engine = self._runtime.deserialize_cuda_engine(plan)
@@ -48,8 +49,12 @@ class LoadedEngine:
         name = f"{network.file.sha256[:16]}-{target.key}-b{self.max_batch}"
         self._kernels = _KernelCache(trt, self._engine, name) if self._library.rtx else None
 
-    def prepare(self, length: int, addresses: Mapping[str, int], scratch: int, stream: int) -> Any:
-        """A context for batches of one length, on the smallest profile that takes them."""
+    def __del__(self) -> None:
+        self._contexts.clear()  # they use the kernel cache, which uses the engine, and hold neither
+        self._kernels = None
+
+    def prepare(self, length: int, addresses: Mapping[str, int], scratch: int, stream: int) -> None:
+        """Make the context for batches of one length, on the smallest profile that takes them."""
         managed = self._library.trt.ExecutionContextAllocationStrategy.USER_MANAGED
         context = self._engine.create_execution_context(self._kernels.config if self._kernels else managed)
         profile = self._longest.index(min(longest for longest in self._longest if longest >= length))
@@ -63,15 +68,16 @@ class LoadedEngine:
         ):
             raise self._library.failure("prepare the engine", _LOWER_BATCH)
         context.set_device_memory(scratch, self.scratch_size)
-        return context
+        self._contexts[length] = context
 
-    def enqueue(self, context: Any, stream: int) -> None:
-        if not context.execute_async_v3(stream):
+    def enqueue(self, length: int, stream: int) -> None:
+        self._library.logger.take()
+        if not self._contexts[length].execute_async_v3(stream):
             raise self._library.failure("run the engine", _LOWER_BATCH)
 
-    def capturable(self, context: Any, stream: int) -> bool:
+    def capturable(self, length: int, stream: int) -> bool:
         """TensorRT itself cannot say; a capture then fails."""
-        return not self._library.rtx or context.is_stream_capturable(stream)
+        return not self._library.rtx or self._contexts[length].is_stream_capturable(stream)
 
     def keep_kernels(self) -> None:
         """Call it after a context's first run."""

@@ -1,7 +1,6 @@
 """A GPU: CuPy's arrays, one stream for all work, and the kernels."""
 
 import functools
-import os
 import re
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,7 +11,7 @@ import numpy as np
 
 from cosodrt import extras
 from cosodrt.errors import DeviceError, InputError, first_line
-from cosodrt.runtime.graphs import Replay
+from cosodrt.runtime.graphs import RECORDING, replayed
 from cosodrt.runtime.kernels import OPTIONS, Kernel, Program
 from cosodrt.runtime.kernels.launcher import Launcher
 from cosodrt.runtime.kernels.operations import KernelOperations
@@ -61,7 +60,9 @@ class CudaDevice:
         def kernel(program: Program, name: str) -> Kernel:
             return module(program).get_function(name)
 
-        self.operations = KernelOperations(Launcher(cupy, kernel, lambda array: array.data.ptr, self.replayed))
+        self.operations = KernelOperations(
+            Launcher(cupy, kernel, lambda array: array.data.ptr, functools.partial(replayed, cupy))
+        )
         with self.working():  # NVRTC and cuBLAS load on first use; better here than in the middle of a job
             square = cupy.ones((8, 8), np.float32)
             float((square @ square).sum())
@@ -110,11 +111,9 @@ class CudaDevice:
         if hasattr(frame, "__dlpack__"):
             return self.xp.from_dlpack(frame)
         if frame.__cuda_array_interface__.get("stream") is None:
-            self._device.synchronize()
+            with RECORDING:
+                self._device.synchronize()
         return self.xp.asarray(frame)
-
-    def replayed(self, queue: Callable[[], None], capturable: Callable[[], bool] = lambda: True) -> Callable[[], None]:
-        return queue if os.environ.get("COSODRT_GRAPHS") == "0" else Replay(self.xp, queue, capturable)
 
     def uploaded(self, arrays: Sequence[Array]) -> AbstractContextManager[list[Array]]:
         return self._transfers.uploaded(arrays)

@@ -1,12 +1,16 @@
 """CUDA graphs: a series of launches on fixed buffers, queued again with one call."""
 
 import logging
+import os
+import threading
 from collections.abc import Callable
 from typing import Any
 
 from cosodrt.errors import EngineError, first_line
 
 logger = logging.getLogger(__name__)
+RECORDING = threading.Lock()
+"""Held while any stream records, as a wait for the whole device then fails on every thread."""
 
 
 def padded_length(count: int, most: int) -> int:
@@ -21,9 +25,9 @@ class Replay:
     The first call lets it load what it needs. The second records it, unless it is not `capturable`.
     """
 
-    def __init__(self, cupy: Any, queue: Callable[[], None], capturable: Callable[[], bool] = lambda: True) -> None:
+    def __init__(self, cupy: Any, queue: Callable[[], None], capturable: Callable[[], bool]) -> None:
+        self.graph: Any = None  # first, so that it is freed before what it refers to
         self._cupy, self._queue, self._capturable, self._calls = cupy, queue, capturable, 0
-        self.graph: Any = None
 
     def __call__(self) -> None:
         self._calls += 1
@@ -36,7 +40,7 @@ class Replay:
 
     def _capture(self) -> Any:
         # While a blocking stream records, other threads' work on the default stream fails.
-        with self._cupy.cuda.Stream(non_blocking=True) as recorder:
+        with RECORDING, self._cupy.cuda.Stream(non_blocking=True) as recorder:
             recorder.begin_capture()
             try:
                 try:
@@ -47,3 +51,7 @@ class Replay:
                 logger.debug("Running without a CUDA graph: %s", first_line(error))
                 return None
         return graph
+
+
+def replayed(cupy: Any, queue: Callable[[], None], capturable: Callable[[], bool] = lambda: True) -> Callable[[], None]:
+    return queue if os.environ.get("COSODRT_GRAPHS") == "0" else Replay(cupy, queue, capturable)

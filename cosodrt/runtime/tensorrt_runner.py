@@ -13,7 +13,7 @@ from cosodrt.errors import DeviceError
 from cosodrt.manifest import Network
 from cosodrt.runtime import selection
 from cosodrt.runtime.cuda import CudaDevice
-from cosodrt.runtime.graphs import padded_length
+from cosodrt.runtime.graphs import padded_length, replayed
 from cosodrt.runtime.protocols import Array, Runner, Tensors
 from cosodrt.runtime.reference import check_reference
 
@@ -41,7 +41,7 @@ class EngineRunner:
     ) -> None:
         self.inputs, self.outputs = tuple(network.inputs), tuple(network.outputs)
         self._engine, self._device, self._scratch = LoadedEngine(plan, network, target), device, scratch
-        self.max_batch = self._engine.max_batch
+        self.max_batch, self._fixed_batch = self._engine.max_batch, network.fixed_batch
         self._buffers = {
             name: device.xp.zeros((self.max_batch, *spec.shape[1:]), spec.dtype)
             for name, spec in (network.inputs | network.outputs).items()
@@ -52,9 +52,11 @@ class EngineRunner:
     def _replay(self, length: int) -> Callable[[], None]:
         engine, stream = self._engine, self._device.xp.cuda.get_current_stream
         addresses = {name: buffer.data.ptr for name, buffer in self._buffers.items()}
-        context = engine.prepare(length, addresses, self._bound_to, stream().ptr)
-        return self._device.replayed(
-            lambda: engine.enqueue(context, stream().ptr), lambda: engine.capturable(context, stream().ptr)
+        engine.prepare(length, addresses, self._bound_to, stream().ptr)
+        return replayed(
+            self._device.xp,
+            lambda: engine.enqueue(length, stream().ptr),
+            lambda: engine.capturable(length, stream().ptr),
         )
 
     def run(self, inputs: Mapping[str, Array]) -> Tensors:
@@ -64,7 +66,7 @@ class EngineRunner:
             self._bound_to, self.replays = scratch, {}
         for name in self.inputs:
             self._buffers[name][:count] = inputs[name]
-        if is_new := (length := padded_length(count, self.max_batch)) not in self.replays:
+        if is_new := (length := self._fixed_batch or padded_length(count, self.max_batch)) not in self.replays:
             self.replays[length] = self._replay(length)
         self.replays[length]()
         if is_new:

@@ -67,7 +67,7 @@ def test_a_replay_does_its_work_once_a_call_even_if_it_cannot_be_recorded(synchr
             device.xp.cuda.get_current_stream().synchronize()
 
     with device.working():
-        total, replay = device.xp.zeros(4, np.int32), Replay(device.xp, queue)
+        total, replay = device.xp.zeros(4, np.int32), Replay(device.xp, queue, lambda: True)
         for _ in range(5):
             replay()
         assert total.tolist() == [5] * 4

@@ -1,5 +1,7 @@
 """The PCA of a small group as a fixed series of launches on fixed buffers, which one CUDA graph replays."""
 
+import functools
+import weakref
 from collections.abc import Sequence
 
 import numpy as np
@@ -37,7 +39,9 @@ class SmallFit:
         self._result = floats(width + 2)
         # For each round and for the rival: a tally, then the products of a search.
         self._sums = xp.zeros((settings.rounds + 2, most + PCA_STEPS, width + 1), np.uint64)
-        self._run = launch.replayed(self._queue)
+        self._run = launch.replayed(
+            functools.partial(SmallFit._queue, weakref.proxy(self))
+        )  # no cycle holds the buffers
 
     def __call__(self, chunks: Sequence[tuple[Array, Array]]) -> Axis:
         xp, centre, count = self._launch.xp, None, 0
