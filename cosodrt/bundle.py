@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from cosodrt.errors import BundleError, InputError
-from cosodrt.files import atomic_folder, sha256
+from cosodrt.files import atomic_folder, check_replaceable, sha256
 from cosodrt.manifest import FORMAT, File, Manifest, Network
 
 MANIFEST = "manifest.json"
@@ -87,28 +87,16 @@ class Draft:
 
 
 def _check_replaceable(folder: Path) -> None:
-    """Only an empty folder, or a bundle with nothing else in it, may be replaced."""
-    if not folder.exists():
-        return
-    if not folder.is_dir():
-        raise InputError(f"{folder} is a file; a bundle is a folder. Choose another output.")
-    if folder.resolve() == Path.cwd():
-        raise InputError("A bundle cannot replace the current folder. Name a new folder inside it.")
-    present = {path.relative_to(folder).as_posix() for path in (*folder.iterdir(), *folder.glob(f"{ENGINES}/*"))}
-    present = {name for name in present if not name.endswith((".DS_Store", ".partial"))}
-    if MANIFEST in present:
-        engines = (f"{ENGINES}/{path.name}" for path in folder.glob(f"{ENGINES}/*.engine"))
+    def listed() -> list[Path]:
         try:
-            present -= {MANIFEST, ENGINES, *engines, *(file.name for file in read_manifest(folder).files())}
+            files = read_manifest(folder).files()
         except BundleError as error:
             raise InputError(
                 f"{folder} has a {MANIFEST} that this cosodrt cannot read. Remove the folder, or choose another."
             ) from error
-    if present:
-        raise InputError(
-            f"{folder} holds {min(present)}, which is not part of a bundle and would be lost. "
-            "Choose a new or empty folder."
-        )
+        return [*(folder / file.name for file in files), folder / ENGINES, *folder.glob(f"{ENGINES}/*.engine")]
+
+    check_replaceable(folder, "a bundle", MANIFEST, listed)
 
 
 @contextmanager

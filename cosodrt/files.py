@@ -3,9 +3,11 @@
 import hashlib
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from cosodrt.errors import InputError
 
 PARTIAL = ".cosodrt-*.partial"
 """The names of files and folders that are still being written, as a glob."""
@@ -42,6 +44,21 @@ def atomic_file(path: Path) -> Iterator[Path]:
 def write_atomically(path: Path, data: bytes | memoryview) -> None:
     with atomic_file(path) as temporary:
         temporary.write_bytes(data)
+
+
+def check_replaceable(folder: Path, what: str, index: str, listed: Callable[[], Iterable[Path]]) -> None:
+    """A folder may be replaced only if it is empty, or holds just a file named `index` and what that has `listed`."""
+    if not folder.exists():
+        return
+    if not folder.is_dir() or folder.resolve() == Path.cwd():
+        raise InputError(f"{folder} is a file or the current folder, which {what} cannot replace. Name a new folder.")
+    ours = {folder / index, *listed()} if (folder / index).exists() else set()
+    present = (path for place in (folder, *filter(Path.is_dir, ours)) for path in place.iterdir())
+    if others := [path for path in present if path not in ours and not path.name.endswith((".DS_Store", ".partial"))]:
+        raise InputError(
+            f"{folder} holds {min(others).relative_to(folder)}, which would be lost: it is not part of {what}. "
+            "Choose a new or empty folder."
+        )
 
 
 @contextmanager

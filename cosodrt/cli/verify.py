@@ -84,7 +84,7 @@ def verify(
     record = verification.recorder(bundle, method, weights, backbone) if groups and not expected else None
 
     if record and save_reference:
-        recording.check_replaceable(save_reference)
+        recording.check_output(save_reference)
         with console.progress("Recording", count) as advance:
             recording.save(record(groups, advance), method, save_reference)
         console.say(f"Saved the reference in {save_reference}.")

@@ -165,7 +165,7 @@ def test_a_damaged_recording_is_refused(cli, saved, slim_bundle, tmp_path, name)
 
 def test_a_recording_may_be_replaced_unless_something_else_is_in_it(saved, tmp_path):
     copy = shutil.copytree(saved, tmp_path / "copy")
-    recording.check_replaceable(copy)
+    recording.check_output(copy)
     (copy / "notes.txt").touch()
     with pytest.raises(ValueError, match=r"notes\.txt, which would be lost"):
-        recording.check_replaceable(copy)
+        recording.check_output(copy)

@@ -12,7 +12,7 @@ import numpy as np
 
 from cosodrt.errors import InputError
 from cosodrt.evaluation.parity.preprocessing import Sample
-from cosodrt.files import atomic_folder, sha256
+from cosodrt.files import atomic_folder, check_replaceable, sha256
 from cosodrt.jobs.groups import Group
 from cosodrt.manifest import File, Method, Record
 
@@ -85,22 +85,15 @@ def _read_index(folder: Path) -> _Index:
     return index
 
 
-def check_replaceable(folder: Path) -> None:
-    """Only an empty folder, or a recording with nothing else in it, may be replaced."""
-    if not folder.exists():
-        return
-    if not folder.is_dir() or folder.resolve() == Path.cwd():
-        raise InputError(f"{folder} is a file or the current folder. Give --save-reference a new folder.")
-    present = {path.name for path in folder.iterdir()}
-    if INDEX in present:
-        present -= {INDEX, *(file.name for file in _read_index(folder).files())}
-    if present:
-        raise InputError(f"{folder} holds {min(present)}, which would be lost. Give --save-reference a new folder.")
+def check_output(folder: Path) -> None:
+    check_replaceable(
+        folder, "a reference", INDEX, lambda: [folder / file.name for file in _read_index(folder).files()]
+    )
 
 
 def save(recording: Recording, method: Method, folder: Path) -> None:
     """Write a folder that needs nothing else: it holds a copy of each photograph."""
-    check_replaceable(folder)
+    check_output(folder)
     with atomic_folder(folder) as draft:
 
         def keep(source: Path, name: str) -> File:
@@ -116,7 +109,7 @@ def save(recording: Recording, method: Method, folder: Path) -> None:
         write_tensors(draft / "sample.npz", recording.sample)
         index = _Index(_FORMAT, method, File("sample.npz", sha256(draft / "sample.npz")), groups)
         (draft / INDEX).write_text(json.dumps(msgspec.to_builtins(index), indent=2))
-        check_replaceable(folder)
+        check_output(folder)
 
 
 def identity(method: Method) -> tuple[object, ...]:
