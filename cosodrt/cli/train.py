@@ -17,6 +17,9 @@ def train(
     masks: Annotated[Path, typer.Argument(metavar="MASKS", help="A mask of the same name for each image.")],
     output: Annotated[Path, typer.Option("-o", "--output", metavar="WEIGHTS", help="The file to write.")],
     weights: Annotated[Path | None, typer.Option(metavar="FILE", help="Fine-tune these weights.")] = None,
+    boxes: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="coeg-dino: learn kinds of things from boxes in COCO's JSON.")
+    ] = None,
     arch: Annotated[
         str | None, typer.Option(metavar="NAME", help="resnet50; or vgg16 for egnet, resnet101 for sacnet.")
     ] = None,
@@ -53,6 +56,7 @@ def train(
         model=model,
         weights=weights,
         backbone=backbone,
+        boxes=boxes,
         architecture=arch,
         size=None if size is None else parse_size(size),
         epochs=epochs,

@@ -10,7 +10,7 @@ from cosodrt.models import sacnet as sac
 from cosodrt.models import weights
 from cosodrt.models.checkpoints import State, load_strictly
 from cosodrt.models.dino import DinoV2
-from cosodrt.models.group_head import GroupHead
+from cosodrt.models.group_head import GroupHead, head_class
 from cosodrt.models.layers import imagenet_input
 from cosodrt.models.onnx_prior import OnnxPrior
 from cosodrt.models.slim import SlimHead
@@ -61,8 +61,15 @@ class _DinoDecoder(nn.Module):
         super().__init__()
         self.normalise, self.head = imagenet_input(), head
 
-    def forward(self, image: Tensor, context: Tensor, attention: Tensor) -> Tensor:
-        return self.head(self.normalise(image), context, attention)
+    def forward(
+        self,
+        image: Tensor,
+        context: Tensor,
+        attention: Tensor,
+        descriptors: Tensor | None = None,
+        direction: Tensor | None = None,
+    ) -> Tensor:
+        return self.head(*(self.normalise(image), context, attention, descriptors, direction)[: len(self.head.inputs)])
 
 
 def _state(recipe: Recipe) -> State:
@@ -100,13 +107,14 @@ def coegnet_slim(recipe: Recipe) -> Assembly:
 
 def coeg_dino(recipe: Recipe) -> Assembly:
     size = recipe.size or _SIZE
-    head = load_strictly(GroupHead, _state(recipe), recipe.weights, "a coeg-dino head")
+    state = _state(recipe)
+    head = load_strictly(head_class(state), state, recipe.weights, "a coeg-dino head")
     encoder = _DinoEncoder(weights.read_dino(recipe.backbone_file(), size), head)
     return Assembly(
         size,
         {
             "encoder": Part(encoder, ("descriptors", "probe", "context")),
-            "head": Part(_DinoDecoder(head), ("logit",), ("image", "context", "attention")),
+            "head": Part(_DinoDecoder(head), ("logit",), head.inputs),
         },
     )
 

@@ -52,10 +52,10 @@ class Features:
                 advance(len(batch.keys))
 
     @torch.no_grad()
-    def __call__(self, batch: Batch) -> list[Tensor]:
+    def __call__(self, batch: Batch, taps: slice = slice(None)) -> list[Tensor]:
         if any(view >= len(self.shelves) for view, _ in batch.keys):
             with self.hardware.autocast():
-                return self.backbone(self.normalise(batch.image))
+                return self.backbone(self.normalise(batch.image))[taps]
         records = [self.shelves[view].rows[index] for view, index in batch.keys]
 
         def field(name: str) -> Tensor:
@@ -63,5 +63,5 @@ class Features:
 
         return [
             field(f"tap{index}").to(self.hardware.dtype).mul_(field(f"scale{index}")).movedim(3, 1)
-            for index in range(len(records[0]) // 2)
+            for index in range(len(records[0]) // 2)[taps]
         ]

@@ -1,8 +1,9 @@
 """The head of `coeg-dino`, which learns to mark the objects that follow a group's axis and no others."""
 
-from collections.abc import Iterator
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,144 +14,142 @@ from torch import Tensor, nn
 from cosodrt import catalog
 from cosodrt.evaluation import metrics
 from cosodrt.models import weights
-from cosodrt.models.group_head import GroupHead, Summary
+from cosodrt.models.checkpoints import State, load_strictly
+from cosodrt.models.group_head import NamingHead, Summary, head_class, with_neighbours
 from cosodrt.runtime.stages import EMPTY_SHARE, LONE_ATTENTION
-from cosodrt.training import groups, losses
+from cosodrt.training import groups, losses, naming
+from cosodrt.training.boxes import Boxes
 from cosodrt.training.features import Features
 from cosodrt.training.hardware import Batch, in_order
 from cosodrt.training.heads import HeadTask
+from cosodrt.training.lessons import Lesson, Scene, draw_lesson
+from cosodrt.training.scenes import Scenes
 from cosodrt.training.task import Job, Scores, score
-from cosodrt.training.views import ComposedViews
 
-_LONE, _STRANGER = 0.12, 0.1  # shares of the samples; the rest are members of their group
-_TRIES = 3
-_LEANING = 0.6  # the most of the other object, or of the background, that is mixed into an axis
-
-# Each pair is (yes, no), and what lies between carries no loss.
-_MEMBER, _NO_MEMBER = 0.38, 0.3  # an object's cosine with the axis
-_RIVAL, _NO_RIVAL = 0.9, 0.78  # that cosine as a share of the best in its image
-_FOREIGN, _NOT_FOREIGN = 0.3, 0.22  # how much better a token fits some other kind of object than the axis
+_LONE = 0.1  # the share of the scenes that are a group of one
 _CENTRE_IMAGES = 1024
+_LAST = slice(-1, None)
 
 
-class Lesson(NamedTuple):
-    attention: Tensor
-    target: Tensor
-    known: Tensor
-    """N×H×W weights of the target's pixels."""
+def _cover(batch: Batch, last: Tensor) -> Tensor:
+    return F.adaptive_avg_pool2d(batch.masks, (last.shape[2], last.shape[3]))
 
 
 class GroupTask(HeadTask):
-    network: GroupHead
-    head = GroupHead
-    kind = ComposedViews
+    network: NamingHead
+    views: Scenes
+    head = NamingHead
+    kind = Scenes
+    fewest_views = 2  # the first shows its picture alone
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
+        self.network.namer.requires_grad_(False)
         if not job.settings.weights:
-            tokens = [last.mean((2, 3)) for _, last in self._last_taps(min(len(self.views), _CENTRE_IMAGES))]
-            self.network.centre.copy_(torch.cat(tokens).mean(0))
-        grouping = catalog.find(job.settings.model).grouping
-        assert grouping is not None
-        own = (
-            (self._descriptors(last), self._cover(batch, last)[:, 0])
-            for batch, last in self._last_taps(len(self.views))
-        )
-        self.objects = groups.Objects(own, grouping.rounds)
+            some = self._alone(self.features, min(len(self.views), _CENTRE_IMAGES))
+            self.network.centre.copy_(torch.cat([last.mean((2, 3)) for _, last in some]).mean(0))
+        if job.training.boxes:
+            self._learn_names(job.training.boxes)
+        self.objects = self._objects(self.features)
         if job.validation.pairs:
-            self.composed_features = self.features_of(job.validation, 0)
+            self.composed_features = self.features_of(job.validation, 0, 2)
+            self.held_out_objects = self._objects(self.composed_features)
 
     def read_backbone(self, file: Path) -> nn.Module:
         assert self.job.settings.picture_size is not None
         return weights.read_dino(file, self.job.settings.picture_size)
 
-    def _last_taps(self, count: int) -> Iterator[tuple[Batch, Tensor]]:
+    def read_head(self, state: State, file: Path) -> nn.Module:
+        """A plain `GroupHead` gets the rest of a `NamingHead`, which at first changes nothing."""
+        head = NamingHead()
+        head.load_state_dict(load_strictly(head_class(state), state, file, "a coeg-dino head").state_dict(), False)
+        return head
+
+    def _alone(self, features: Features, count: int) -> Iterator[tuple[Batch, Tensor]]:
+        """The first pictures, each on its own, with the backbone's last tap."""
         with self.job.progress("Comparing objects", count) as advance:
-            for batch in self.hardware.batches(self.views, in_order(count, self.batch)):
-                yield batch, self.features(batch)[-1].float()
+            for batch in self.hardware.batches(features.views, in_order(count, self.batch)):
+                yield batch, features(batch, _LAST)[0].float()
                 advance(len(batch.keys))
 
-    def _descriptors(self, last: Tensor) -> Tensor:
-        """N×T×C, as the runtime has them."""
-        return F.normalize(last.flatten(2).mT - self.network.centre, dim=2)
+    def _learn_names(self, boxes: Sequence[Boxes | None]) -> None:
+        labelled = {index: each for index, each in enumerate(boxes) if each is not None}
+        random, steps = np.random.default_rng(self.job.settings.seed), naming.steps_for(len(labelled))
+        order = itertools.chain.from_iterable(random.permutation(list(labelled)).tolist() for _ in itertools.count())
+        plan = [[(0, index) for index in itertools.islice(order, naming.BATCH)] for _ in range(steps)]
 
-    @staticmethod
-    def _cover(batch: Batch, last: Tensor) -> Tensor:
-        """N×M×T: how much of each token each mask covers."""
-        return F.adaptive_avg_pool2d(batch.masks, (last.shape[2], last.shape[3])).flatten(2)
+        places, device = functools.cache(self.views.places), self.hardware.device
 
-    def _draw_axes(self, descriptors: Tensor, cover: Tensor, strangers: np.ndarray, random: Generator) -> Tensor:
-        """For each image, a group's axis that one of its objects follows, or for a stranger, none."""
-        count, device = len(cover), cover.device
-        rows, absent = torch.arange(count, device=device), torch.from_numpy(strangers).to(device)
-        chosen = (torch.from_numpy(random.random(count) < 0.4).to(device) & (cover[:, 1].sum(1) > 1)).long()
-        near = groups.embed(descriptors, cover)[rows, chosen]
-        tokens = groups.sample_tokens(descriptors, cover[rows, chosen])
-        axes, settled = torch.zeros_like(near), torch.zeros_like(absent)
-        for _ in range(_TRIES):
-            axes = torch.where(settled[:, None], axes, self.objects.draw_axes(tokens, strangers, random))
-            cosines = (near * axes).sum(1)
-            settled = torch.where(absent, cosines < _NO_MEMBER, cosines > _MEMBER)
+        def examples(batch: Batch) -> naming.Examples:
+            last, indices = self.features(batch, _LAST)[0].float(), [index for _, index in batch.keys]
+            return naming.Examples(
+                with_neighbours(self.network.looks(last)).flatten(1, 2),
+                torch.from_numpy(np.stack([places(index, last.shape[2:]) for index in indices]))
+                .to(device)
+                .flatten(1, 2),
+                _cover(batch, last)[:, 0].flatten(1),
+                naming.padded([labelled[index] for index in indices]).to(device),
+            )
 
-        # A random partner is seldom a look-alike, so the axis is made to lean towards it, or to the scene.
-        rest = torch.stack([cover[rows, 1 - chosen], (1 - cover.sum(1)).clamp(min=0)], 1)
-        leaning = _LEANING * random.uniform((-0.4, -1.5), 1, (count, 1, 2)).clip(min=0)
-        towards = torch.from_numpy(leaning).to(near) @ groups.embed(descriptors, rest)
-        return F.normalize(axes + towards.squeeze(1) * ~absent[:, None], dim=1)
-
-    @torch.no_grad()
-    def lesson(self, batch: Batch, last: Tensor, summary: Summary, random: Generator) -> Lesson:
-        """Put each image in a group, and say what its map should be there."""
-        with torch.autocast(last.device.type, enabled=False):
-            descriptors, cover = self._descriptors(last.float()), self._cover(batch, last)
-            draw = random.random(len(cover))
-            axes = self._draw_axes(descriptors, cover, draw > 1 - _STRANGER, random).unsqueeze(2)
-            cosines = (groups.embed(descriptors, cover) @ axes).unsqueeze(3)
-            attention = (descriptors @ axes).view_as(summary.probe)
-            fit = (descriptors @ self.objects.kinds.T).amax(2).view_as(attention)
-
-        best, union = cosines.amax(1, keepdim=True), batch.masks.sum(1).clamp(max=1)
-        sure, possible = (
-            (batch.masks * (cosines > (share * best).clamp(min=least))).sum(1).clamp(max=1)
-            for share, least in ((_RIVAL, _MEMBER), (_NO_RIVAL, _NO_MEMBER))
+        batches, importance = (
+            map(examples, self.hardware.batches(self.views, plan)),
+            naming.kind_weights(labelled.values()),
         )
-        # A mask may join a rider to the horse.
-        misfit = F.avg_pool2d((fit - attention).unsqueeze(1), 3, 1, 1, count_include_pad=False)
-        misfit = F.interpolate(misfit, union.shape[1:], mode="bilinear").squeeze(1)
-        target = sure * (misfit <= _FOREIGN)
-        known = 1 - (possible * (misfit <= _FOREIGN) - sure * (misfit <= _NOT_FOREIGN))
+        with self.job.progress("Learning kinds", steps) as advance:
+            naming.teach(self.network, batches, steps, importance.to(device), random, advance)
 
-        lone = torch.from_numpy(draw < _LONE).to(last.device).view(-1, 1, 1)
+    def _objects(self, features: Features) -> groups.Objects:
+        grouping = catalog.find(self.job.settings.model).grouping
+        assert grouping is not None
+        own = (
+            (F.normalize(self.network.describe(last), dim=3).flatten(1, 2), _cover(batch, last)[:, 0].flatten(1))
+            for batch, last in self._alone(features, len(features.views))
+        )
+        return groups.Objects(own, grouping.rounds)
+
+    def _lesson(self, batch: Batch, scene: Scene, summary: Summary, random: Generator) -> Lesson:
+        with torch.autocast(self.hardware.device.type, enabled=False):
+            lesson = draw_lesson(scene, self.objects, random)
+        lone = torch.from_numpy(random.random(len(batch.keys)) < _LONE).to(self.hardware.device).view(-1, 1, 1)
         return Lesson(
-            torch.where(lone, _lone_attention(summary), attention),
-            torch.where(lone, union, target),
-            torch.where(lone, 1, known),
+            lesson.axis * ~lone[:, 0],
+            torch.where(lone, _lone_attention(summary), lesson.attention),
+            torch.where(lone, batch.masks.sum(1).clamp(max=1), lesson.target),
+            torch.where(lone, 1, lesson.known),
         )
 
-    def _forward(self, batch: Batch, features: Features, random: Generator) -> tuple[Tensor, Summary, Lesson]:
+    def _forward(
+        self, batch: Batch, features: Features, pictures: groups.Objects, random: Generator
+    ) -> tuple[Tensor, Tensor, Lesson]:
+        """The map's logits, the probe's loss, and the lesson."""
+        assert isinstance(features.views, Scenes)
         taps = features(batch)
         summary = self.network.summarise(taps)
-        lesson = self.lesson(batch, taps[-1], summary, random)
-        return self.network(features.normalise(batch.image), summary.context, lesson.attention), summary, lesson
+        objects = pictures.embeddings[torch.tensor(list(map(features.views.sources, batch.keys)))]
+        scene = Scene(batch.masks, _cover(batch, taps[-1]), F.normalize(summary.descriptors.float(), dim=3), objects)
+        lesson = self._lesson(batch, scene, summary, random)
+        image = features.normalise(batch.image)
+        logits = self.network(image, summary.context, lesson.attention, scene.descriptors, lesson.axis)
+        probe = self.network.probe(taps[-1]).squeeze(1)
+        return logits, losses.region_loss(probe, scene.cover.sum(1).clamp(max=1)), lesson
 
     def loss(self, batch: Batch, random: Generator) -> Tensor:
-        logits, summary, lesson = self._forward(batch, self.features, random)
-        salient = self._cover(batch, summary.context).sum(1).clamp(max=1).view_as(summary.probe)
-        probe = losses.region_loss(summary.probe, salient)
+        logits, probe, lesson = self._forward(batch, self.features, self.objects, random)
         return losses.region_loss(logits, lesson.target, lesson.known) + probe
 
     def saliency(self, batch: Batch) -> Tensor:
         features = self.held_out_features
         summary = self.network.summarise(features(batch))
-        return self.network(features.normalise(batch.image), summary.context, _lone_attention(summary))
+        descriptors, image = F.normalize(summary.descriptors, dim=3), features.normalise(batch.image)
+        return self.network(image, summary.context, _lone_attention(summary), descriptors, 0 * descriptors[:, 0, 0])
 
     def validate(self) -> Scores:
-        """Adds scores on composed views of the held-out images, in groups of training images."""
+        """Adds scores on scenes of the held-out images, in groups of training images."""
         members: list[metrics.Scores] = []
         emptied: list[bool] = []
-        for batch in self.held_out_batches(self.composed_features.views):
+        for batch in self.held_out_batches(self.composed_features.views, 1):
             random = np.random.default_rng(batch.keys[0])
-            logits, _, lesson = self._forward(batch, self.composed_features, random)
+            logits, _, lesson = self._forward(batch, self.composed_features, self.held_out_objects, random)
             present = losses.binary(lesson.target).mean((1, 2)) >= EMPTY_SHARE
             judged = lesson.known.mean((1, 2)) > 1 - EMPTY_SHARE
             members += score(logits.where(lesson.known > 0, -99)[present], lesson.target[present])
@@ -164,4 +163,4 @@ class GroupTask(HeadTask):
 
 
 def _lone_attention(summary: Summary) -> Tensor:
-    return LONE_ATTENTION * summary.probe.float().sigmoid()
+    return LONE_ATTENTION * summary.probe.detach().float().sigmoid()

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from cosodrt import catalog
 from cosodrt.files import sha256
 from cosodrt.models import weights
-from cosodrt.models.checkpoints import load_strictly
+from cosodrt.models.checkpoints import State, load_strictly
 from cosodrt.models.slim import SlimHead
 from cosodrt.training import imagenet, losses
 from cosodrt.training.features import Features
@@ -27,6 +27,7 @@ _FINE_TUNING = 0.25  # of the default rate
 class HeadTask(Task):
     head: type[nn.Module]
     kind: type[Views] = Views
+    fewest_views = 1
     gradient_limit = 1.0
 
     def __init__(self, job: Job) -> None:
@@ -35,7 +36,7 @@ class HeadTask(Task):
         assert model.backbone is not None
         if settings.weights:
             state = weights.read_state(settings.weights, model.weights)
-            self.network = job.place(load_strictly(self.head, state, settings.weights, f"a {model.name} head"))
+            self.network = job.place(self.read_head(state, settings.weights))
             self.rate = settings.rate or _FINE_TUNING * self.rate
         else:
             self.network = job.place(self.head())
@@ -43,7 +44,7 @@ class HeadTask(Task):
         self._backbone, self._backbone_hash = job.place(self.read_backbone(file)), sha256(file)
 
         views = (0 if job.hardware.on_gpu else _CPU_VIEWS) if settings.views is None else settings.views
-        self.kept_views = min(views, settings.epochs or settings.defaults.epochs)
+        self.kept_views = views and max(views, self.fewest_views)
         self.views = self.kind(job.shelf(job.training), settings.seed)
         if job.validation.pairs:
             self.held_out_features = self.features_of(job.validation, None)
@@ -52,6 +53,9 @@ class HeadTask(Task):
 
     @abstractmethod
     def read_backbone(self, file: Path) -> nn.Module: ...
+
+    def read_head(self, state: State, file: Path) -> nn.Module:
+        return load_strictly(self.head, state, file, f"a {self.job.settings.model} head")
 
     def features_of(self, split: Split, seed: int | None, views: int = 1) -> Features:
         features = Features(self._backbone, self.kind(self.job.shelf(split), seed), self.hardware)

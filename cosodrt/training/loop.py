@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
@@ -25,11 +25,14 @@ Update = list[list[Key]]
 """The batches whose gradients make one step."""
 
 
-def plan_epoch(count: int, batch: int, accumulate: int, view: int, seed: list[int]) -> list[Update]:
-    """Every picture once, shuffled, in batches of nearly equal length, so that none is a tiny rest."""
+def plan_epoch(count: int, batch: int, accumulate: int, view: Callable[[int], int], seed: list[int]) -> list[Update]:
+    """Every picture once, shuffled, in batches of nearly equal length, so that none is a tiny rest.
+
+    `view` gives the number of the view for a picture's index.
+    """
     order = np.random.default_rng(seed).permutation(count)
     parts = np.array_split(order, math.ceil(count / batch))
-    batches = [[(view, index) for index in part.tolist()] for part in parts]
+    batches = [[(view(index), index) for index in part.tolist()] for part in parts]
     return [batches[start : start + accumulate] for start in range(0, len(batches), accumulate)]
 
 
@@ -75,7 +78,10 @@ class Loop:
 
     def _plan(self, epoch: int) -> list[Update]:
         task = self.task
-        view = epoch % task.kept_views if task.kept_views else epoch
+
+        def view(index: int) -> int:
+            return (epoch + index) % task.kept_views if task.kept_views else epoch + index
+
         return plan_epoch(len(task.views), task.batch, self.accumulate, view, [self.seed, _ORDER, epoch])
 
     def _train(self, epoch: int) -> None:

@@ -6,7 +6,8 @@ from torch import Tensor
 
 from cosodrt.masks import FOREGROUND_ABOVE
 
-_EDGE_GAIN = 4
+_INTRICATE_GAIN = 5
+_FALSE_MARK = 2.5  # against 1 for a missed pixel
 
 
 def binary(mask: Tensor) -> Tensor:
@@ -30,16 +31,23 @@ def edge_entropy(logit: Tensor, mask: Tensor) -> Tensor:
     return summed_entropy(logit, edge.float(), torch.where(edge, 1 - share, 1.1 * share))
 
 
-def region_loss(logit: Tensor, target: Tensor, known: Tensor | None = None) -> Tensor:
-    """Mean cross-entropy, in which edges count more, plus soft IoU. Pixels count as far as they are `known`.
+def _intricacy(target: Tensor) -> Tensor:
+    """How much each pixel differs from its surroundings: near 1 in thin parts and small gaps, ½ on a plain edge."""
+    coarse = F.avg_pool2d(target.unsqueeze(1), 4, ceil_mode=True)
+    around = F.avg_pool2d(F.pad(coarse, (2, 2, 2, 2), mode="replicate"), 5, 1)
+    return (target - F.interpolate(around, target.shape[1:], mode="bilinear").squeeze(1)).abs()
 
-    An image without an object has no IoU, so the area that is marked in it counts instead.
+
+def region_loss(logit: Tensor, target: Tensor, known: Tensor | None = None) -> Tensor:
+    """Mean cross-entropy plus soft IoU, in which intricate parts count more (Wei et al., F³Net, 2020).
+
+    Pixels count as far as they are `known`. An image without an object has no IoU, so its marked area counts instead.
     """
-    known = torch.ones_like(target) if known is None else known
-    weight = known * (1 + _EDGE_GAIN * edges(target))
-    marked, wanted = logit.float().sigmoid() * known, target * known
+    weight = 1 + _INTRICATE_GAIN * _intricacy(target)
+    weight = weight if known is None else weight * known
+    marked, wanted = logit.float().sigmoid() * weight, (target * weight).sum((1, 2))
     both = (marked * target).sum((1, 2))
-    either = (marked + wanted).sum((1, 2)) - both
+    either = wanted + _FALSE_MARK * (marked.sum((1, 2)) - both)
     pixels = target[0].numel()
-    slack = torch.where(wanted.sum((1, 2)) < 1, 0.02 * pixels, 1)
+    slack = torch.where(wanted < 1, 0.02 * pixels, 1)
     return summed_entropy(logit, target, weight) / pixels + 1 - (both + slack) / (either + slack)

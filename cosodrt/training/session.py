@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import torch
@@ -12,6 +12,7 @@ from cosodrt import __version__
 from cosodrt.errors import DeviceError, InputError
 from cosodrt.files import sha256
 from cosodrt.training import pairs
+from cosodrt.training.boxes import read_boxes
 from cosodrt.training.group_task import GroupTask
 from cosodrt.training.hardware import Hardware
 from cosodrt.training.heads import SlimTask
@@ -48,12 +49,17 @@ def train(
     """
     hardware = Hardware.choose(device, precision)
     found = pairs.find_pairs(images, masks)
-    _check_output(output, [settings.weights, settings.backbone, *(file for pair in found for file in pair)])
+    _check_output(
+        output, [settings.weights, settings.backbone, settings.boxes, *(file for pair in found for file in pair)]
+    )
     training, validation = (Split(part, pairs.fingerprint(part)) for part in pairs.hold_out(found, settings.validation))
+    if settings.boxes:
+        training = replace(training, boxes=read_boxes(settings.boxes, images, [pair.image for pair in training.pairs]))
     run = asdict(settings) | {
         "version": __version__,
         "weights": settings.weights and sha256(settings.weights),
         "backbone": settings.backbone and settings.backbone.name,
+        "boxes": settings.boxes and sha256(settings.boxes),
         "data": [training.fingerprint, validation.fingerprint],
     }
     workspace = Workspace(output, run, overwrite)

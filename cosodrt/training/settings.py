@@ -35,6 +35,7 @@ class Settings:
     model: str
     weights: Path | None = None
     backbone: Path | None = None
+    boxes: Path | None = None
     architecture: str | None = None
     size: Size | None = None
     epochs: int | None = None
@@ -67,6 +68,8 @@ class Settings:
             raise InputError(f"{self.model} has no architecture '{self.architecture}'. {remedy}.")
         if choices and self.weights and (self.architecture or self.backbone):
             raise InputError(f"{self.weights} brings its own backbone. Leave --arch and --backbone out.")
+        if self.boxes and self.model != "coeg-dino":
+            raise InputError(f"{self.model} learns from masks alone; only coeg-dino takes boxes. Leave --boxes out.")
         if choices and self.views:
             raise InputError(f"{self.model} trains its backbone, so no features can be kept. Leave --views out.")
         if self.picture_size is None and (self.batch or 1) > 1:

@@ -1,7 +1,7 @@
 """What the loop needs to know about a model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from cosodrt.evaluation import metrics
 from cosodrt.training import losses
+from cosodrt.training.boxes import Boxes
 from cosodrt.training.hardware import Batch, Hardware, in_order
 from cosodrt.training.pairs import Pair, Progress, read_each
 from cosodrt.training.settings import Settings
@@ -27,6 +28,8 @@ Scores = dict[str, float]
 class Split:
     pairs: list[Pair]
     fingerprint: str
+    boxes: Sequence[Boxes | None] = ()
+    """One entry for each pair, if the run has boxes."""
 
 
 @dataclass(frozen=True)
@@ -93,9 +96,9 @@ class Task(ABC):
         """Whether the optimiser forgets its moments before this step."""
         return False
 
-    def held_out_batches(self, views: Views | NativeViews) -> Iterator[Batch]:
+    def held_out_batches(self, views: Views | NativeViews, view: int = 0) -> Iterator[Batch]:
         with self.job.progress("Validating", len(views)) as advance:
-            for batch in self.hardware.batches(views, in_order(len(views), self.batch)):
+            for batch in self.hardware.batches(views, in_order(len(views), self.batch, view)):
                 yield batch
                 advance(len(batch.keys))
 

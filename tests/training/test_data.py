@@ -13,7 +13,7 @@ from PIL import Image
 from cosodrt import catalog
 from cosodrt.errors import InputError
 from cosodrt.models.weights import read_dino
-from cosodrt.training import pairs, views
+from cosodrt.training import pairs, scenes, views
 from cosodrt.training.features import Features
 from cosodrt.training.hardware import Hardware
 from cosodrt.training.loop import plan_epoch
@@ -64,25 +64,34 @@ def test_held_out_pairs_are_never_trained_on(data, count, share, held):
 
 @given(st.integers(1, 200), st.integers(1, 64), st.integers(1, 10))
 def test_an_epoch_takes_each_picture_once(count, batch, accumulate):
-    batches = [keys for update in plan_epoch(count, batch, accumulate, 0, [1]) for keys in update]
+    batches = [keys for update in plan_epoch(count, batch, accumulate, int, [1]) for keys in update]
     assert sorted(index for keys in batches for _, index in keys) == list(range(count))
     assert max(map(len, batches)) <= min(batch, min(map(len, batches)) + 1)
 
 
-@given(st.integers(0, 2**32), st.sampled_from([views.beside, views.pasted]))
+@given(st.integers(0, 2**32), st.sampled_from([scenes.tiled, scenes.pasted]))
 def test_masks_follow_their_objects_into_a_composed_view(seed, compose):
-    own, other = np.zeros((2, 48, 64, 4), np.uint8)
-    own[10:30, 8:30], other[14:40, 20:50] = (255, 0, 0, 255), (0, 255, 0, 255)
-    view = compose(own, other, np.random.default_rng(seed)).astype(int)
-    assert view.shape == (48, 64, 5)
-    assert view[..., 3:].any()
-    np.testing.assert_array_equal(view[..., 0], view[..., 3])
-    assert (view[..., 1] <= view[..., 4]).all()  # a pasted edge fades with its mask
-    np.testing.assert_array_equal(view[..., 1] == 255, view[..., 4] == 255)
+    pictures = np.zeros((3, 48, 64, 4), np.uint8)
+    for index, picture in enumerate(pictures):
+        picture[10 + index : 30, 8 : 30 + 9 * index, [index, 3]] = 255
+    view = compose(pictures, np.random.default_rng(seed)).astype(int)
+    colours, masks = view[..., :3], view[..., 3:]
+    assert view.shape == (48, 64, 6) and masks.any()
+    assert not colours[masks == 0].any() and colours[masks == 255].all()
+    assert masks.sum(2).max() <= 255 + 3
+
+
+def test_a_scene_names_its_pictures_and_a_lone_view_its_places(shelf):
+    views = scenes.Scenes(shelf, 3)
+    assert all(views.sources((view, 5))[0] == 5 for view in range(3))
+    assert len({tuple(views.sources((view, 5))) for view in range(9)}) > 4
+    for index in range(8):
+        rows, columns = (views.places(index, (42, 56)) * (42, 56)).astype(int).transpose(2, 0, 1)
+        assert np.mean((shelf.rows[index][rows, columns, 3] > 127) == (views[0, index][..., 3] > 127)) > 0.97
 
 
 def test_a_loader_process_gets_the_same_views_without_a_copy_of_the_pictures(shelf):
-    composed = views.ComposedViews(shelf, 0)
+    composed = scenes.Scenes(shelf, 0)
     first, sent = composed[0, 1], pickle.dumps(composed)
     assert len(sent) < first.nbytes / 10
     np.testing.assert_array_equal(pickle.loads(sent)[0, 1], first)
@@ -90,7 +99,7 @@ def test_a_loader_process_gets_the_same_views_without_a_copy_of_the_pictures(she
 
 
 def test_kept_features_are_close_to_fresh_ones(shelf):
-    hardware, composed = Hardware.choose("cpu", "fp32"), views.ComposedViews(shelf, 0)
+    hardware, composed = Hardware.choose("cpu", "fp32"), scenes.Scenes(shelf, 0)
     features = Features(read_dino(catalog.DINOV2_S.download(), (42, 56)), composed, hardware)
     batch = next(hardware.batches(composed, [[(1, 5), (0, 2)]]))
     fresh = features(batch)

@@ -39,6 +39,15 @@ def test_the_region_loss_wants_the_target_and_ignores_what_is_unknown():
     assert losses.region_loss(logit, target, known).max() < 1e-4
 
 
+def test_a_thin_gap_costs_more_than_as_many_pixels_far_away():
+    target = torch.zeros(2, 96, 96)
+    target[:, 8:56, 8:56], target[:, 16:48, 31:33] = 1, 0
+    logit = 20 * target - 10
+    logit[0, 16:48, 31:33] = logit[1, 16:48, 80:82] = 10
+    filled, far = losses.region_loss(logit, target)
+    assert filled > 4 * far
+
+
 @given(st.integers(0, 2**32), st.integers(2, 8))
 def test_a_training_groups_axis_is_the_runtimes(seed, size):
     generator = torch.Generator().manual_seed(seed)
@@ -46,5 +55,7 @@ def test_a_training_groups_axis_is_the_runtimes(seed, size):
     rows = F.normalize(kinds[[0] * 11 + [1] * 5] + torch.randn(8, 16, 64, generator=generator), dim=2)
     grouping, members = catalog.find("coeg-dino").grouping, rows[:size].numpy().reshape(size, 4, 4, 64)
     expected = pca.fit(np, lambda: [(members, np.ones((size, 4, 4), np.float32))], grouping).direction
-    found = groups.group_axes(rows[None], (torch.arange(8) < size).float()[None], grouping.rounds)[0]
+    found = groups.group_axes(
+        rows[None], (torch.arange(8) < size).float()[None, :, None].expand(1, 8, 16), grouping.rounds
+    )[0]
     assert found.numpy() @ expected > 0.999

@@ -100,7 +100,7 @@ def test_a_cache_serves_a_second_run_until_a_mask_changes(data, output, tmp_path
     first = files()
     assert files() == first
     shutil.copy(data[1] / "0.png", data[1] / "1.png")
-    assert len(files() - first) == len(first) == 2
+    assert len(files() - first) == len(first) == 3  # the pictures and two views
 
 
 @pytest.mark.parametrize(
@@ -128,6 +128,8 @@ def test_bad_data_is_named_and_nothing_is_written(cli, data, output, spoil, name
         ("egnet", ["--arch", "resnet101"], "resnet50 or vgg16"),
         ("egnet", ["--batch", 4], "--size"),
         ("sacnet", ["--views", 2], "trains its backbone"),
+        ("coeg-dino", ["--boxes", "absent.json"], "Cannot read boxes from absent.json"),
+        ("egnet", ["--boxes", "boxes.json"], "only coeg-dino"),
         ("coeg-dino", ["--epochs", 0], "--epochs is 0"),
         ("coeg-dino", ["--rate", "nan"], "--rate is nan"),
         ("coeg-dino", ["--validation", 1], "--validation is 1"),

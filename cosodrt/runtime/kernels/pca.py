@@ -1,6 +1,5 @@
 """The PCA of a small group as a fixed series of launches on fixed buffers, which one CUDA graph replays."""
 
-import functools
 import weakref
 from collections.abc import Sequence
 

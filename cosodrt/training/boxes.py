@@ -1,0 +1,78 @@
+"""Labelled boxes in COCO's JSON format, from which `coeg-dino` learns kinds of things."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import numpy as np
+from msgspec import Meta, Struct
+
+from cosodrt import images
+from cosodrt.errors import InputError, some
+from cosodrt.models.group_head import KINDS
+
+Boxes = np.ndarray
+"""A row for each box: its kind from 1, its score, then top, left, bottom and right as shares of the image."""
+
+
+_Length = Annotated[float, Meta(ge=0)]
+
+
+class _Image(Struct):
+    id: int | str
+    file_name: str
+
+
+class _Annotation(Struct):
+    image_id: int | str
+    category_id: int | str
+    bbox: tuple[float, float, _Length, _Length]
+    score: Annotated[float, Meta(ge=0, le=1)] = 1.0
+
+
+class _Labels(Struct):
+    images: list[_Image]
+    annotations: list[_Annotation]
+
+
+def _parse(file: Path) -> _Labels:
+    try:
+        return msgspec.json.decode(file.read_text("utf-8-sig"), type=_Labels)
+    except (OSError, ValueError, msgspec.DecodeError) as error:
+        raise InputError(
+            f"Cannot read boxes from {file} ({error}); expected UTF-8 JSON with COCO's images and annotations. "
+            "Export the labels in that format."
+        ) from error
+
+
+def read_boxes(file: Path, folder: Path, files: Sequence[Path]) -> list[Boxes | None]:
+    """For each of the folder's files, its boxes; None if the labels do not list it."""
+    labels = _parse(file)
+    ids = {Path(image.file_name.replace("\\", "/")): image.id for image in labels.images}
+    listed = {path: ids[name] for path in files if (name := path.relative_to(folder)) in ids}
+    by_image, wanted = defaultdict(list), set(listed.values())
+    for annotation in labels.annotations:
+        if annotation.image_id in wanted:
+            by_image[annotation.image_id].append(annotation)
+    if not by_image:
+        raise InputError(
+            f"{file} has no box for a training image: it names {some(list(map(str, ids))) or 'no image'}, and expected "
+            f"are paths inside {folder}, such as {files[0].relative_to(folder)}. Correct its file_name entries."
+        )
+    categories = dict.fromkeys(annotation.category_id for found in by_image.values() for annotation in found)
+    if len(categories) >= KINDS:
+        raise InputError(f"{file} uses {len(categories)} categories; the limit is {KINDS - 1}. Merge some of them.")
+    kinds = {category: kind for kind, category in enumerate(categories, 1)}
+
+    def table(path: Path) -> Boxes:
+        height, width = images.decode(path, (1, 1))[1]
+        rows = [
+            (kinds[box.category_id], box.score, y / height, x / width, (y + h) / height, (x + w) / width)
+            for box in by_image[listed[path]]
+            for x, y, w, h in [box.bbox]
+        ]
+        return np.array(rows, np.float32).reshape(-1, 6)
+
+    return [table(path) if path in listed else None for path in files]
