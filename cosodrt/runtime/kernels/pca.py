@@ -38,9 +38,8 @@ class SmallFit:
         self._result = floats(width + 2)
         # For each round and for the rival: a tally, then the products of a search.
         self._sums = xp.zeros((settings.rounds + 2, most + PCA_STEPS, width + 1), np.uint64)
-        self._run = launch.replayed(
-            functools.partial(SmallFit._queue, weakref.proxy(self))
-        )  # no cycle holds the buffers
+        itself = weakref.proxy(self)  # a cycle would keep the buffers after the pipeline has gone
+        self._run = launch.replayed(lambda: itself._queue())
 
     def __call__(self, chunks: Sequence[tuple[Array, Array]]) -> Axis:
         xp, centre, count = self._launch.xp, None, 0
