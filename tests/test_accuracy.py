@@ -23,6 +23,12 @@ def test_s_measure_on_pairs(shared, model, least):
     assert scores(cosodrt.load(model, precision="fp16"), shared / "data/pairs-dev")["s"] >= least
 
 
+def test_sheep_among_horses_get_empty_maps(shared, dino):
+    horses, sheep = (images.list_images(shared / "data/pascal-dev/image" / name) for name in ("Horse", "Sheep"))
+    empty = dino.predict(horses[:16] + sheep[:4]).empty
+    assert not any(empty[:16]) and sum(empty[16:]) >= 3
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("model", ["coeg-dino", "coegnet-slim"])
 @pytest.mark.parametrize("name", ["icoseg-dev", "pascal-dev", "pairs-dev"])
