@@ -20,6 +20,9 @@ _MEMBER, _NO_MEMBER = 0.34, 0.27  # an object's cosine with the axis
 _RIVAL, _NO_RIVAL = 0.9, 0.78  # that cosine as a share of the best in its scene
 _KIN, _NO_KIN = 0.75, 0.55  # the same share, for a thing of the group's own kind
 _FOREIGN, _NOT_FOREIGN = 0.3, 0.22  # how much better a token fits some cluster of objects than the axis
+_OTHER, _NOT_OTHER = 0.4, -0.1  # how much likelier a token is of another kind than of the group's
+_UNMASKED, _NOT_UNMASKED = 0.7, 0.3  # how likely a token outside the masks is of the group's kind
+
 _NAMED = 0.5  # the share of one kind from which a token or an object goes by that name
 _PURE, _LEAD = 0.4, 2.5  # the same for a group, and its ratio to the next kind's
 _MIXED = 0.15  # the share of other kinds from which an object may hold a part that is not wanted
@@ -86,46 +89,66 @@ def _grown(maps: Tensor, cells: int) -> Tensor:
     return F.max_pool2d(maps.float(), 2 * cells + 1, 1, cells) > 0
 
 
-@torch.no_grad()
-def draw_lesson(scene: Scene, bank: groups.Objects, random: Generator) -> Lesson:
-    axes, leaning = _draw_axes(scene, bank, random)
-    attention = torch.einsum("nhwc,nc->nhw", scene.descriptors, leaning)
-    leading, kinds = kinds_of(axes)[:, 1:].topk(2)
-    kind, named = kinds[:, 0], leading[:, :1] > (_LEAD * leading[:, 1:]).clamp(min=_PURE)
+class _Group(NamedTuple):
+    """One for each of N scenes."""
 
-    def shares(vectors: Tensor) -> tuple[Tensor, Tensor]:
-        """Of the group's kind, and of all other named kinds."""
+    axis: Tensor
+    kind: Tensor
+    """Its commonest kind, counted from 0 among the named ones."""
+    named: Tensor
+    """N×1: whether the group goes by that kind."""
+
+    @classmethod
+    def along(cls, axis: Tensor) -> "_Group":
+        leading, kinds = kinds_of(axis)[:, 1:].topk(2)
+        return cls(axis, kinds[:, 0], leading[:, :1] > (_LEAD * leading[:, 1:]).clamp(min=_PURE))
+
+    def shares(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
+        """In N×…×C vectors: of the group's kind, and of all other named kinds."""
         kinds = kinds_of(vectors)[..., 1:]
-        ours = kinds.take_along_dim(kind.view(-1, *[1] * (kinds.ndim - 1)), -1).squeeze(-1)
+        ours = kinds.take_along_dim(self.kind.view(-1, *[1] * (kinds.ndim - 1)), -1).squeeze(-1)
         return ours, kinds.sum(-1) - ours
 
-    # Which objects count
-    ours, theirs = shares(scene.objects)
-    cosines = (scene.objects @ axes.unsqueeze(2)).squeeze(2)
-    kin, alien = named & (ours > groups.HOLDS), named & (ours < groups.HOLDS / 4) & (theirs > _NAMED)
+
+def _judge_objects(scene: Scene, group: _Group) -> Tensor:
+    """N×4×M flags: a target, possibly one, of the group's kind and of others too, and not of the group's kind."""
+    ours, theirs = group.shares(scene.objects)
+    cosines = (scene.objects @ group.axis.unsqueeze(2)).squeeze(2)
+    kin, alien = group.named & (ours > groups.HOLDS), group.named & (ours < groups.HOLDS / 4) & (theirs > _NAMED)
     best = (cosines * (scene.cover.sum((2, 3)) > 0.5) * ~alien).amax(1, keepdim=True)
     sure = (cosines > (_RIVAL * best).clamp(min=_MEMBER)) & ~alien
     sure |= kin & (cosines > (_KIN * best).clamp(min=_NO_MEMBER))
     possible = (cosines > (_NO_RIVAL * best).clamp(min=_NO_MEMBER)) & (~alien | (cosines > _TWIN))
-    possible |= kin & (cosines > _NO_KIN * best)
-    mixed = kin & (theirs > _MIXED)
+    possible |= sure | (kin & (cosines > _NO_KIN * best))
+    return torch.stack([sure, possible, kin & (theirs > _MIXED), ~kin], 1)
 
-    # A mask may join a rider to the horse, and leaves out things that are not salient.
-    ours, theirs = shares(scene.descriptors)
-    fit = (scene.descriptors @ bank.clusters.T).amax(3) - attention
-    misfit = F.avg_pool2d(fit.unsqueeze(1), 3, 1, 1, count_include_pad=False).squeeze(1)
-    peak = (attention * ours).amax((1, 2), keepdim=True)
-    beyond = named.unsqueeze(2) & ~_grown(scene.cover.sum(1) > 0.1, 1)
-    surely = beyond & (ours > 0.7) & (attention > _KIN * peak) & ~_grown(scene.cover.sum(1) > 0.1, 2)
-    perhaps = _grown(beyond & (ours > 0.3) & (attention > _NO_KIN * peak), 1) & beyond
-    coarse = torch.stack([misfit, theirs - ours, surely, perhaps], 1)
-    misfit, foreign, surely, perhaps = F.interpolate(coarse, scene.masks.shape[2:], mode="bilinear").unbind(1)
 
-    chosen = torch.stack([sure, possible | sure, mixed, ~kin], 1).float() @ scene.masks.flatten(2)
-    sure, possible, mixed, unnamed = chosen.clamp(max=1).unflatten(2, scene.masks.shape[2:]).unbind(1)
-    foreign, misfit = torch.where(mixed > 0.5, foreign, -1), torch.where(unnamed > 0.5, misfit, 0)
-    kept = (misfit <= _NOT_FOREIGN) & (foreign < -0.1)
-    left = (misfit <= _FOREIGN) & (foreign < 0.4)
-    target = torch.maximum(sure * left, surely > 0.6)
-    doubt = torch.maximum(possible * left - sure * kept, (perhaps > 0.5) & (surely <= 0.6))
-    return Lesson(leaning, attention, target, 1 - doubt)
+def _judge_tokens(scene: Scene, group: _Group, attention: Tensor, clusters: Tensor) -> Tensor:
+    """A mask may join a rider to the horse, and leaves out things that are not salient.
+
+    N×4×h×w: how foreign a token is by its looks and by its kind, and whether it is surely, or perhaps, such a thing.
+    """
+    ours, theirs = group.shares(scene.descriptors)
+    misfit = (scene.descriptors @ clusters.T).amax(3) - attention
+    misfit = F.avg_pool2d(misfit.unsqueeze(1), 3, 1, 1, count_include_pad=False).squeeze(1)
+    peak, masked = (attention * ours).amax((1, 2), keepdim=True), scene.cover.sum(1) > 0.1
+    beyond = group.named.unsqueeze(2) & ~_grown(masked, 1)  # tokens next to an object resemble it
+    surely = beyond & (ours > _UNMASKED) & (attention > _KIN * peak) & ~_grown(masked, 2)
+    perhaps = _grown(beyond & (ours > _NOT_UNMASKED) & (attention > _NO_KIN * peak), 1) & beyond
+    return torch.stack([misfit, theirs - ours, surely, perhaps], 1)
+
+
+@torch.no_grad()
+def draw_lesson(scene: Scene, bank: groups.Objects, random: Generator) -> Lesson:
+    axes, leaning = _draw_axes(scene, bank, random)
+    group, size = _Group.along(axes), scene.masks.shape[2:]
+    attention = torch.einsum("nhwc,nc->nhw", scene.descriptors, leaning)
+    by_object = (_judge_objects(scene, group).float() @ scene.masks.flatten(2)).clamp(max=1).unflatten(2, size)
+    by_token = F.interpolate(_judge_tokens(scene, group, attention, bank.clusters), size, mode="bilinear")
+    (sure, possible, mixed, unnamed), (misfit, other, surely, perhaps) = by_object.unbind(1), by_token.unbind(1)
+
+    other, misfit = torch.where(mixed > 0.5, other, -1), torch.where(unnamed > 0.5, misfit, 0)
+    kept, left = (misfit <= _NOT_FOREIGN) & (other < _NOT_OTHER), (misfit <= _FOREIGN) & (other < _OTHER)
+    unmasked = surely > 0.6  # a little inside its tokens, whose outline is not the thing's
+    doubt = torch.maximum(possible * left - sure * kept, (perhaps > 0.5) & ~unmasked)
+    return Lesson(leaning, attention, torch.maximum(sure * left, unmasked), 1 - doubt)
