@@ -16,18 +16,19 @@ OPTIONS = ("--std=c++17",)
 class Program(NamedTuple):
     file: str
     constants: tuple[tuple[str, int], ...] = ()
+    headers: tuple[str, ...] = ()
 
     def source(self) -> str:
         defines = "".join(f"#define {name} {value}\n" for name, value in self.constants)
-        text = (Path(__file__).parent / self.file).read_text("utf-8")
+        text = "".join((Path(__file__).parent / file).read_text("utf-8") for file in (*self.headers, self.file))
         return defines + text.encode("ascii", "replace").decode()  # CuPy writes it out in the locale's encoding
 
 
 RESIZE = Program("resize.cu")
 TENSORS = Program("tensors.cu", (("THREADS", THREADS), ("ROWS", ROWS)))
-PCA = Program("pca.cu", (("THREADS", THREADS), ("TILE", PCA_TILE), ("STEPS", PCA_STEPS)))
+PCA = Program("pca.cu", (("THREADS", THREADS), ("TILE", PCA_TILE), ("STEPS", PCA_STEPS)), ("block_sum.cuh",))
 SUPERPIXELS = Program("superpixels.cu", (("MAX_NODES", MAX_NODES), ("TILE", TILE), ("COLOUR_UNIT", COLOUR_UNIT)))
-RANKING = Program("ranking.cu", (("MAX_NODES", MAX_NODES),))
+RANKING = Program("ranking.cu", (("MAX_NODES", MAX_NODES),), ("block_sum.cuh",))
 LATTICES = {dimensions: Program("lattice.cu", (("DIMENSIONS", dimensions),)) for dimensions in (2, 5)}
 PROGRAMS = (RESIZE, TENSORS, PCA, SUPERPIXELS, RANKING, *LATTICES.values())
 

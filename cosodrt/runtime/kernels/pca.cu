@@ -2,6 +2,7 @@
 // in which the matrix of second moments is never formed. Sums across blocks are integers, so their order is immaterial.
 //
 // Kernels on tiles take a grid of tiles by images; the others take one block for each vector. All have THREADS threads.
+// Compiled with THREADS, TILE and STEPS, after block_sum.cuh.
 
 constexpr int LANES = THREADS / TILE;  // threads for each row of a tile
 constexpr float UNIT = 70368744177664.f;  // 2^46
@@ -9,22 +10,6 @@ using Sum = unsigned long long;
 
 __device__ void add(Sum* sum, float value) { atomicAdd(sum, (Sum)llrintf(value * UNIT)); }
 __device__ float value_of(Sum sum) { return (float)(long long)sum / UNIT; }
-
-// Every thread gets the sum of all threads' values.
-__device__ float block_sum(float value) {
-    __shared__ float values[THREADS], parts[LANES];
-    values[threadIdx.x] = value;
-    __syncthreads();
-    if (threadIdx.x < LANES) {
-        float part = 0;
-        for (int i = threadIdx.x; i < THREADS; i += LANES) part += values[i];
-        parts[threadIdx.x] = part;
-    }
-    __syncthreads();
-    float total = 0;
-    for (int i = 0; i < LANES; ++i) total += parts[i];
-    return total;
-}
 
 // The products of up to TILE rows with one vector. Thread r gets that of row r, or 0 past the last.
 __device__ float row_products(const float* rows, int count, int width, const float* vector) {

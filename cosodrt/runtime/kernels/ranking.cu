@@ -1,25 +1,8 @@
 // The linear system of manifold ranking, by conjugate gradients with the diagonal as preconditioner.
-// Compiled with MAX_NODES.
+// Compiled with MAX_NODES, after block_sum.cuh.
 
 constexpr int NEIGHBOURS = 8;
 constexpr int MAX_STEPS = 300;  // the condition number is at most 200 by default, which takes about 100
-constexpr int LANES = 32;
-
-// The sum of every thread's value, in a fixed order. blockDim.x is a multiple of LANES.
-__device__ float block_sum(float value) {
-    __shared__ float values[MAX_NODES], lanes[LANES];
-    values[threadIdx.x] = value;
-    __syncthreads();
-    if (threadIdx.x < LANES) {
-        float sum = 0;
-        for (int i = threadIdx.x; i < blockDim.x; i += LANES) sum += values[i];
-        lanes[threadIdx.x] = sum;
-    }
-    __syncthreads();
-    float sum = 0;
-    for (int i = 0; i < LANES; ++i) sum += lanes[i];
-    return sum;
-}
 
 // One block for an image and one thread for a node. Threads past the last node solve 1·f = 0.
 extern "C" __global__ void solve(const float* diagonals, const float* couplings, const int* neighbours,
