@@ -22,7 +22,7 @@ from cosodrt.training.boxes import Boxes
 from cosodrt.training.features import Features
 from cosodrt.training.hardware import Batch, in_order
 from cosodrt.training.heads import HeadTask
-from cosodrt.training.lessons import Lesson, Scene, draw_lesson
+from cosodrt.training.lessons import Lesson, Scene, draw_lesson, misnamed
 from cosodrt.training.scenes import Scenes
 from cosodrt.training.task import Job, Scores, score
 
@@ -129,7 +129,8 @@ class GroupTask(HeadTask):
         scene = Scene(batch.masks, _cover(batch, taps[-1]), F.normalize(summary.descriptors.float(), dim=3), objects)
         lesson = self._lesson(batch, scene, summary, random)
         image = features.normalise(batch.image)
-        logits = self.network(image, summary.context, lesson.attention, scene.descriptors, lesson.axis)
+        shown = misnamed(scene.descriptors, random) if self.network.training else scene.descriptors
+        logits = self.network(image, summary.context, lesson.attention, shown, lesson.axis)
         probe = self.network.probe(taps[-1]).squeeze(1)
         return logits, losses.region_loss(probe, scene.cover.sum(1).clamp(max=1)), lesson
 

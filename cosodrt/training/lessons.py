@@ -7,13 +7,15 @@ import torch.nn.functional as F
 from numpy.random import Generator
 from torch import Tensor
 
-from cosodrt.models.group_head import kinds_of
+from cosodrt.models.group_head import KINDS, kinds_of
 from cosodrt.training import groups
 
-_STRANGER, _BY_KIND = 0.16, 0.5  # shares of the groups
+_STRANGER, _BY_KIND = 0.16, 0.6  # shares of the groups
+_MISNAMED = 0.25  # the share of the scenes in which the head is shown partly wrong kinds
+_WRONG = (0.45, 0.8)  # how much of each kind then goes to another
 _TRIES = 2
 _LEANING = 0.5  # the most of another object, or of the background, that is mixed into an axis
-_UNSALIENT = 0.5  # the odds that a thing outside the masks gets a group, against one inside
+_UNSALIENT = 2  # the odds that a thing outside the masks gets a group, against one inside
 
 # Each pair is (yes, no), and what lies between carries no loss.
 _MEMBER, _NO_MEMBER = 0.34, 0.27  # an object's cosine with the axis
@@ -21,7 +23,7 @@ _RIVAL, _NO_RIVAL = 0.9, 0.78  # that cosine as a share of the best in its scene
 _KIN, _NO_KIN = 0.75, 0.55  # the same share, for a thing of the group's own kind
 _FOREIGN, _NOT_FOREIGN = 0.3, 0.22  # how much better a token fits some cluster of objects than the axis
 _OTHER, _NOT_OTHER = 0.4, -0.1  # how much likelier a token is of another kind than of the group's
-_UNMASKED, _NOT_UNMASKED = 0.7, 0.3  # how likely a token outside the masks is of the group's kind
+_UNMASKED, _NOT_UNMASKED = 0.55, 0.3  # how likely a token outside the masks is of the group's kind
 
 _NAMED = 0.5  # the share of one kind from which a token or an object goes by that name
 _PURE, _LEAD = 0.4, 2.5  # the same for a group, and its ratio to the next kind's
@@ -136,6 +138,14 @@ def _judge_tokens(scene: Scene, group: _Group, attention: Tensor, clusters: Tens
     surely = beyond & (ours > _UNMASKED) & (attention > _KIN * peak) & ~_grown(masked, 2)
     perhaps = _grown(beyond & (ours > _NOT_UNMASKED) & (attention > _NO_KIN * peak), 1) & beyond
     return torch.stack([misfit, theirs - ours, surely, perhaps], 1)
+
+
+def misnamed(descriptors: Tensor, random: Generator) -> Tensor:
+    """The namer errs more on new images than on those that it learnt from, so the head must not trust it wholly."""
+    count = len(descriptors)
+    wrong = (random.random(count) < _MISNAMED) * random.uniform(*_WRONG, count)
+    rest, named = descriptors.split([descriptors.shape[3] - KINDS + 1, KINDS - 1], 3)
+    return torch.cat([rest, named.lerp(named.roll(1, 3), torch.from_numpy(wrong).to(named).view(-1, 1, 1, 1))], 3)
 
 
 @torch.no_grad()

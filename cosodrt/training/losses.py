@@ -8,6 +8,7 @@ from cosodrt.masks import FOREGROUND_ABOVE
 
 _INTRICATE_GAIN = 5
 _FALSE_MARK = 2.5  # against 1 for a missed pixel
+_SPARE = 0.3  # of an image without an object; the larger, the less a mark there costs
 
 
 def binary(mask: Tensor) -> Tensor:
@@ -49,5 +50,5 @@ def region_loss(logit: Tensor, target: Tensor, known: Tensor | None = None) -> T
     both = (marked * target).sum((1, 2))
     either = wanted + _FALSE_MARK * (marked.sum((1, 2)) - both)
     pixels = target[0].numel()
-    slack = torch.where(wanted < 1, 0.02 * pixels, 1)
+    slack = torch.where(wanted < 1, _SPARE * pixels, 1)
     return summed_entropy(logit, target, weight) / pixels + 1 - (both + slack) / (either + slack)
