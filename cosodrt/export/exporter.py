@@ -27,7 +27,7 @@ from cosodrt.recipe import Recipe
 from cosodrt.runtime.cpu import CpuDevice
 from cosodrt.runtime.onnx_runner import require_onnxruntime
 from cosodrt.runtime.reference import TOLERANCES, check_reference
-from cosodrt.runtime.stages import GUIDES, Stages, run_network
+from cosodrt.runtime.stages import Stages, run_network
 
 _SAMPLES = ("astronaut.jpg", "cat.jpg")
 _HALF_TENSORS = ("context",)  # only handed from one network to the next
@@ -44,8 +44,9 @@ def _reference(assembly: Assembly, method: Method) -> dict[str, np.ndarray]:
             stages = Stages(method, runners, device)
             encoded = stages.encode(tensors["image"])
             axis = stages.fit(lambda: [(encoded["descriptors"], encoded["weights"])])  # noqa: B023
-            decoded = stages.decode(encoded, axis)
-            tensors |= {name: np.array(decoded[name]) for name in GUIDES if name in runner.inputs}
+            tensors |= {
+                key: np.array(guide) for key, guide in stages.guides(encoded, axis).items() if key in runner.inputs
+            }
         outputs = run_network(device, runner, tensors)
         if not all(np.isfinite(output).all() for output in outputs.values()):
             raise NumericalError(f"The {name} network gives NaN or infinity even in FP32. Check the weights.")

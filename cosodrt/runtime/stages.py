@@ -77,6 +77,16 @@ class Stages:
         assert self.method.grouping is not None
         return self.device.operations.fit(chunks, self.method.grouping)
 
+    def guides(self, encoded: Mapping[str, Array], axis: Axis | None) -> Tensors:
+        """The `GUIDES` of a batch."""
+        xp, descriptors = self.device.xp, encoded["descriptors"]
+        count, *_, width = descriptors.shape
+        if axis is None:
+            attention, direction = LONE_ATTENTION * encoded["weights"], xp.zeros(width, xp.float32)
+        else:
+            attention, direction = pca.attention(xp, descriptors, axis), axis.direction
+        return {"attention": attention, "direction": xp.broadcast_to(direction, (count, width))}
+
     def decode(self, encoded: Mapping[str, Array], axis: Axis | None) -> Tensors:
         """Adds `map`, N×H×W uint8, and `marked`, its pixels above 127. With no axis, every salient object stays.
 
@@ -84,14 +94,10 @@ class Stages:
         """
         xp, operations, tensors = self.device.xp, self.device.operations, dict(encoded)
         has_head = self.method.grouping is not None and self.method.grouping.decoder == "head"
-        if axis is not None:
-            tensors["attention"] = pca.attention(xp, tensors["descriptors"], axis)
-        elif has_head:
-            tensors["attention"] = LONE_ATTENTION * tensors["weights"]
         if has_head:
-            count, *_, width = tensors["descriptors"].shape
-            direction = xp.zeros(width, xp.float32) if axis is None else axis.direction
-            tensors["direction"] = xp.broadcast_to(direction, (count, width))
+            tensors |= self.guides(tensors, axis)
+        elif axis is not None:
+            tensors["attention"] = pca.attention(xp, tensors["descriptors"], axis)
         self._run(tensors, decoding=True)
 
         saliency = operations.sigmoid(tensors["logit" if has_head else "prior"])
