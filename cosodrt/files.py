@@ -54,7 +54,7 @@ def check_replaceable(folder: Path, what: str, index: str, listed: Callable[[], 
         raise InputError(f"{folder} is a file or the current folder, which {what} cannot replace. Name a new folder.")
     ours = {folder / index, *listed()} if (folder / index).exists() else set()
     present = (path for place in (folder, *filter(Path.is_dir, ours)) for path in place.iterdir())
-    if others := [path for path in present if path not in ours and not path.name.endswith((".DS_Store", ".partial"))]:
+    if others := [path for path in present if not (path in ours or path.name == ".DS_Store" or path.match(PARTIAL))]:
         raise InputError(
             f"{folder} holds {min(others).relative_to(folder)}, which would be lost: it is not part of {what}. "
             "Choose a new or empty folder."

@@ -66,7 +66,10 @@ def test_only_a_bundle_with_nothing_else_in_it_is_replaced(copy, name):
     (copy / "engines").mkdir()
     (copy / "engines/old.engine").touch()
     (copy / name).write_text("mine")
-    with pytest.raises(InputError, match=f"{name}, which would be lost"), draft_bundle(copy):
+    with (
+        pytest.raises(InputError, match=f"{name}, which would be lost: it is not part of a bundle"),
+        draft_bundle(copy),
+    ):
         pass
     (copy / name).unlink()
     with draft_bundle(copy) as draft:
