@@ -37,9 +37,7 @@ def _cover(batch: Batch, last: Tensor) -> Tensor:
 
 class GroupTask(HeadTask):
     network: NamingHead
-    views: Scenes
     head = NamingHead
-    kind = Scenes
     fewest_views = 2  # the first shows its picture alone
 
     def __init__(self, job: Job) -> None:
@@ -114,7 +112,7 @@ class GroupTask(HeadTask):
         return Lesson(
             lesson.axis * ~lone[:, 0],
             torch.where(lone, _lone_attention(summary), lesson.attention),
-            torch.where(lone, batch.masks.sum(1).clamp(max=1), lesson.target),
+            torch.where(lone, batch.union, lesson.target),
             torch.where(lone, 1, lesson.known),
         )
 

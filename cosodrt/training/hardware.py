@@ -26,6 +26,11 @@ class Batch(NamedTuple):
     masks: Tensor
     """N×M×H×W, from 0 to 1."""
 
+    @property
+    def union(self) -> Tensor:
+        """N×H×W: all that any mask marks."""
+        return self.masks.sum(1).clamp(max=1)
+
 
 def _device(name: str) -> torch.device:
     if name == "auto":

@@ -16,8 +16,8 @@ from cosodrt.models.slim import SlimHead
 from cosodrt.training import imagenet, losses
 from cosodrt.training.features import Features
 from cosodrt.training.hardware import Batch
+from cosodrt.training.scenes import Scenes
 from cosodrt.training.task import Job, Split, Task
-from cosodrt.training.views import Views
 
 _WARM_UP = 100
 _CPU_VIEWS = 2
@@ -26,7 +26,7 @@ _FINE_TUNING = 0.25  # of the default rate
 
 class HeadTask(Task):
     head: type[nn.Module]
-    kind: type[Views] = Views
+    views: Scenes
     fewest_views = 1
     gradient_limit = 1.0
 
@@ -45,7 +45,7 @@ class HeadTask(Task):
 
         views = (0 if job.hardware.on_gpu else _CPU_VIEWS) if settings.views is None else settings.views
         self.kept_views = views and max(views, self.fewest_views)
-        self.views = self.kind(job.shelf(job.training), settings.seed)
+        self.views = Scenes(job.shelf(job.training), settings.seed)
         if job.validation.pairs:
             self.held_out_features = self.features_of(job.validation, None)
             self.held_out = self.held_out_features.views
@@ -58,7 +58,7 @@ class HeadTask(Task):
         return load_strictly(self.head, state, file, f"a {self.job.settings.model} head")
 
     def features_of(self, split: Split, seed: int | None, views: int = 1) -> Features:
-        features = Features(self._backbone, self.kind(self.job.shelf(split), seed), self.hardware)
+        features = Features(self._backbone, Scenes(self.job.shelf(split), seed), self.hardware)
         features.keep(min(views, self.kept_views), self._backbone_hash, self.job.progress)
         return features
 
@@ -71,6 +71,8 @@ class HeadTask(Task):
 
 
 class SlimTask(HeadTask):
+    """The prior marks every object of a scene, since the group's attention can only take away from it."""
+
     head = SlimHead
 
     def read_backbone(self, file: Path) -> nn.Module:
@@ -82,7 +84,7 @@ class SlimTask(HeadTask):
             return self.network(features.normalise(batch.image), taps if mixed else [x.float() for x in taps])
 
     def loss(self, batch: Batch, random: Generator) -> Tensor:
-        return losses.region_loss(self._logits(batch, self.features), batch.masks[:, 0])
+        return losses.region_loss(self._logits(batch, self.features), batch.union)
 
     def saliency(self, batch: Batch) -> Tensor:
         return self._logits(batch, self.held_out_features)
