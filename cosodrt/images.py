@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -29,6 +30,7 @@ SUFFIXES = _HEIC_SUFFIXES | {
 }
 _UNREAD_SUFFIXES = {".jp2", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2", ".psd", ".exr"}
 _SOFTWARE = "cosodrt"
+_PNG_HEADER = 33  # bytes, to the end of the chunk that must come first
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -60,6 +62,10 @@ class Photo(NamedTuple):
     """H×W×3 RGB uint8, upright; smaller than `size` if the file was decoded reduced."""
     size: Size
     """The upright size of the whole image."""
+
+
+def opencv() -> ModuleType:
+    return extras.require("cv2", "cpu", "Handling images, unless OpenCV is JetPack's (use --system-site-packages),")
 
 
 def is_image(path: Path) -> bool:
@@ -196,9 +202,16 @@ def read_photo(source: Source, needed: Size | None = None) -> Photo:
     return Photo(to_rgb(image, source), size)
 
 
+@functools.cache
+def _signature() -> bytes:
+    PngImagePlugin.putchunk(chunk := io.BytesIO(), b"tEXt", f"Software\0{_SOFTWARE}".encode())
+    return chunk.getvalue()
+
+
 def encode_png(pixels: np.ndarray) -> bytes:
     """A PNG file of a grey, RGB or RGBA uint8 array, compressed for speed and signed as ours."""
-    buffer, text = io.BytesIO(), PngImagePlugin.PngInfo()
-    text.add_text("Software", _SOFTWARE)
-    Image.fromarray(pixels).save(buffer, "PNG", compress_level=1, pnginfo=text)
-    return buffer.getvalue()
+    cv2 = opencv()  # twice as fast as Pillow, which tries five filters on each row
+    if pixels.ndim == 3:
+        pixels = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR if pixels.shape[2] == 3 else cv2.COLOR_RGBA2BGRA)
+    plain = cv2.imencode(".png", pixels)[1].data
+    return b"".join((plain[:_PNG_HEADER], _signature(), plain[_PNG_HEADER:]))

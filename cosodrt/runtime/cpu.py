@@ -11,7 +11,7 @@ import numpy as np
 
 from cosodrt import extras
 from cosodrt.errors import InputError
-from cosodrt.images import Size
+from cosodrt.images import Size, opencv
 from cosodrt.manifest import Crf, Grouping, Ranking, Refinement
 from cosodrt.runtime import arrays, pca
 from cosodrt.runtime.protocols import Array, Axis, Chunks, Key, Superpixels
@@ -24,10 +24,6 @@ SMALLEST_PROBABILITY = 1e-5
 def cores() -> int:
     """The cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def opencv() -> ModuleType:
-    return extras.require("cv2", "cpu", "Resizing images, unless OpenCV is JetPack's (use --system-site-packages),")
 
 
 def _skimage(part: str) -> ModuleType:

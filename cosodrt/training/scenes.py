@@ -8,9 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.random import Generator
 
-from cosodrt.images import Size
+from cosodrt.images import Size, opencv
 from cosodrt.masks import FOREGROUND_ABOVE
-from cosodrt.runtime.cpu import opencv, shrink_frame
+from cosodrt.runtime.cpu import shrink_frame
 from cosodrt.training.views import Key, Views, mirrored, reframed
 
 PICTURES = 3

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.random import Generator
 
-from cosodrt.images import Size
-from cosodrt.runtime.cpu import opencv, shrink_frame
+from cosodrt.images import Size, opencv
+from cosodrt.runtime.cpu import shrink_frame
 from cosodrt.training.pairs import Pair
 from cosodrt.training.shelf import Shelf
 

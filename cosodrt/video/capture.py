@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cosodrt.errors import InputError
-from cosodrt.runtime.cpu import opencv
+from cosodrt.images import opencv
 from cosodrt.video.sources import Source
 
 logger = logging.getLogger(__name__)

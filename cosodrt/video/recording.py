@@ -11,8 +11,8 @@ from typing import Any
 from cosodrt import images, results
 from cosodrt.errors import CosodrtError, InputError
 from cosodrt.files import write_atomically
+from cosodrt.images import opencv
 from cosodrt.recipe import PathLike
-from cosodrt.runtime.cpu import opencv
 from cosodrt.video.marking import Marked
 from cosodrt.video.sources import check_encodable
 

@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 
 from cosodrt import images
 from cosodrt.errors import InputError, MissingExtraError
-from cosodrt.runtime.cpu import opencv
+from cosodrt.images import opencv
 
 Given = int | str | os.PathLike[str]
 _SINK = " ! videoconvert ! video/x-raw,format=BGR ! appsink sync=false max-buffers=1"

@@ -4,10 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cosodrt.catalog import MODELS
+from cosodrt.images import opencv
 from cosodrt.manifest import Grouping
 from cosodrt.runtime import pca
 from cosodrt.runtime.arrays import resample, unit_length
-from cosodrt.runtime.cpu import opencv
 
 seeds = st.integers(0, 2**31)
 PLAIN = Grouping("head", centre=False, rounds=0, consensus=0)

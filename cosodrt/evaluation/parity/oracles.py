@@ -8,9 +8,8 @@ from itertools import repeat
 
 import numpy as np
 
-from cosodrt.images import Size
+from cosodrt.images import Size, opencv
 from cosodrt.manifest import Grouping
-from cosodrt.runtime.cpu import opencv
 from cosodrt.runtime.pca import AGREEMENT_FLOOR, OWN_SHARE
 from cosodrt.runtime.protocols import Axis, Chunks
 
