@@ -1,5 +1,6 @@
 """From a bundle and unlabelled images to a quantised bundle whose loss has been measured."""
 
+import functools
 import logging
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -7,15 +8,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import onnx
 from msgspec.structs import replace
 
 from cosodrt import catalog
 from cosodrt.bundle import Bundle, Draft, draft_bundle
 from cosodrt.calibration import sampling
+from cosodrt.calibration.harm import harms
 from cosodrt.calibration.layers import Layer, find_layers
 from cosodrt.calibration.loss import Baseline, Loss
-from cosodrt.calibration.probes import Effect, Effects, Peaks, cpu_runner
+from cosodrt.calibration.probes import Probe, cpu_runner
 from cosodrt.calibration.qdq import LowPrecision, Pairs
 from cosodrt.errors import InputError, NumericalError
 from cosodrt.export.rounding import rounding_runner
@@ -29,8 +32,8 @@ from cosodrt.runtime.stages import Stages
 
 logger = logging.getLogger(__name__)
 
-_STEPS = 16  # layers are kept in this many portions, so the search takes five trials at most
-_RANKING_IMAGES = 4
+_STEPS = 8  # layers are kept in this many portions, with a trial for each
+_RANKING_IMAGES = 2
 _WORTHWHILE = 0.25  # of the work
 _WORST_REFERENCE = 0.25
 """Past this relative error on the stored reference, a tolerance could not tell a sound engine from a broken one."""
@@ -68,15 +71,12 @@ class Report:
 
 
 def fewest_kept(layers: int, passes: Callable[[int], bool]) -> int | None:
-    """A number of layers to keep, short of all, that passed. Bisection takes it that keeping more loses less."""
-    if passes(0):
-        return 0
-    counts = sorted({math.ceil(layers * step / _STEPS) for step in range(_STEPS + 1)})
-    failed, passed = 0, len(counts) - 1
-    while passed - failed > 1:
-        middle = (failed + passed) // 2
-        failed, passed = (failed, middle) if passes(counts[middle]) else (middle, passed)
-    return counts[passed] if counts[passed] < layers else None
+    """The first number of layers to keep, short of all, that passes.
+
+    Not by bisection: a few doubtful images decide the loss, so keeping more does not always lose less.
+    """
+    counts = {math.ceil(layers * step / _STEPS) for step in range(_STEPS)} - {layers}
+    return next(filter(passes, sorted(counts)), None)
 
 
 def _pipeline(method: Method, runners: Mapping[str, Runner], refinement: Refinement) -> Pipeline:
@@ -94,7 +94,7 @@ class _Calibration:
     """One bundle's graphs, with their ranges set."""
 
     def __init__(self, bundle: Bundle, split: sampling.Split, precision: LowPrecision, refinement: Refinement) -> None:
-        self.bundle, self.precision, self.refinement = bundle, precision, refinement
+        self.bundle, self.split, self.precision, self.refinement = bundle, split, precision, refinement
         manifest, networks = bundle.manifest, bundle.manifest.networks
         models = {name: onnx.load_from_string(bundle.path(networks[name].file).read_bytes()) for name in networks}
         layers = {name: find_layers(model, manifest.precision == "fp16") for name, model in models.items()}
@@ -105,19 +105,25 @@ class _Calibration:
             )
 
         logger.info("Measuring ranges on %d images.", sampling.count(split.ranges))
-        peaks = {name: Peaks(models[name], layers[name], networks[name]) for name in networks}
-        _stream(manifest, peaks, split.ranges)
-        self.pairs = {name: Pairs(models[name], layers[name], peaks.pop(name).result(), precision) for name in networks}
-        self.effects = self._effects([split.ranges[0][:_RANKING_IMAGES]])
+        probes = {name: Probe(models[name], layers[name], networks[name]) for name in networks}
+        _stream(manifest, probes, split.ranges)
+        self.pairs = {name: Pairs(models[name], layers[name], probes[name].peaks(), precision) for name in networks}
+        self.work = {layer: work for probe in probes.values() for layer, work in probe.work().items()}
+        probes.clear()
 
         logger.info("Measuring the loss on %d images.", sampling.count(split.checks))
-        originals = {name: cpu_runner(models[name], networks[name]) for name in networks}
-        self.baseline = Baseline(_pipeline(manifest, originals, refinement), split.checks)
+        self.originals = {name: cpu_runner(models[name], networks[name]) for name in networks}
+        self.baseline = Baseline(_pipeline(manifest, self.originals, refinement), split.checks)
 
-    def _effects(self, batches: Sequence[sampling.Batch]) -> dict[Layer, Effect]:
-        probes = {name: Effects(pairs, self.bundle.network(name)) for name, pairs in self.pairs.items()}
-        _stream(self.bundle.manifest, probes, batches)
-        return {layer: effect for probe in probes.values() for layer, effect in probe.result().items()}
+    @functools.cached_property
+    def ranked(self) -> list[Layer]:
+        """First come the layers that do the most harm for the work that they would save."""
+        logger.info("Trying each of %d layers alone.", len(self.work))
+        manifest = self.bundle.manifest
+        original = _pipeline(manifest, self.originals, Refinement()).stages
+        image = np.stack(list(sampling.frames(self.split.ranges[0][:_RANKING_IMAGES], manifest.size)))
+        harm = harms(original, manifest.networks, self.pairs, image)
+        return sorted(harm, key=lambda layer: -harm[layer] / self.work[layer])
 
     def _graph(self, name: str, kept: Sequence[Layer]) -> onnx.ModelProto:
         return self.pairs[name].splice([layer for layer in self.pairs[name].layers if layer not in kept])
@@ -128,21 +134,21 @@ class _Calibration:
         loss = self.baseline.loss(_pipeline(self.bundle.manifest, runners, self.refinement))
         logger.info(
             "With %d of %d layers in %s, S changes by %.4f and the reference outputs by up to %.1f%%.",
-            *(len(self.effects) - len(kept), len(self.effects), self.precision, loss.s, 100 * max(errors.values())),
+            *(len(self.work) - len(kept), len(self.work), self.precision, loss.s, 100 * max(errors.values())),
         )
         return Trial(kept, loss, errors)
 
     def search(self, tolerance: float) -> Trial:
-        ranked, trials = sorted(self.effects, key=lambda layer: -self.effects[layer].error), {}
+        layers, trials = len(self.work), {}
 
         def passes(count: int) -> bool:
-            trial = trials[count] = self._try(ranked[:count])
+            trial = trials[count] = self._try(self.ranked[:count] if count else [])
             return trial.loss.s <= tolerance and max(trial.errors.values()) <= _WORST_REFERENCE
 
-        if (count := fewest_kept(len(ranked), passes)) is None:
+        if (count := fewest_kept(layers, passes)) is None:
             last = trials[max(trials)]
             raise NumericalError(
-                f"Even with only {len(ranked) - len(last.kept)} of {len(ranked)} layers in {self.precision}, S changes "
+                f"Even with only {layers - len(last.kept)} of {layers} layers in {self.precision}, S changes "
                 f"by {last.loss.s:.2g} ({tolerance:g} is allowed) and the reference outputs by "
                 f"{max(last.errors.values()):.0%} ({_WORST_REFERENCE:.0%} is allowed). Give more varied images, raise "
                 f"--tolerance, or stay with {self.bundle.manifest.precision}."
@@ -191,7 +197,7 @@ def calibrate(bundle: Bundle, groups: Sequence[Group], folder: Path, settings: S
         calibration = _Calibration(bundle, split, settings.precision, refinement)
         trial = calibration.search(settings.tolerance)
         manifest = calibration.write(draft, trial)
-    work = {layer: effect.work for layer, effect in calibration.effects.items()}
+    work = calibration.work
     layers = {name: len(set(pairs.layers) - set(trial.kept)) for name, pairs in calibration.pairs.items()}
     share = 1 - sum(work[layer] for layer in trial.kept) / sum(work.values())
     if share < _WORTHWHILE:

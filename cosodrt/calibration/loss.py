@@ -5,10 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cosodrt import images
-from cosodrt.calibration.sampling import Batch
+from cosodrt.calibration.sampling import Batch, frames
 from cosodrt.evaluation.metrics import score
-from cosodrt.runtime.cpu import shrink_frame
 from cosodrt.runtime.pipeline import QUIET, Maps, Pipeline
 from cosodrt.runtime.state import GroupState
 
@@ -32,8 +30,7 @@ def compare(found: np.ndarray, original: np.ndarray) -> Loss:
 
 
 def _predict(pipeline: Pipeline, batch: Batch, state: GroupState | None) -> Maps:
-    frames = (shrink_frame(images.read_photo(path, pipeline.size).pixels, pipeline.size) for path in batch)
-    return Maps(list(pipeline.iter_predict(frames, state=state, observer=QUIET)))
+    return Maps(list(pipeline.iter_predict(frames(batch, pipeline.size), state=state, observer=QUIET)))
 
 
 class Baseline:

@@ -1,46 +1,22 @@
-"""Statistics of a graph's layers, gathered while the real pipeline runs it.
+"""The ranges and the work of a graph's layers."""
 
-They are reduced inside the graph, so memory does not grow with the number of images or layers.
-"""
-
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from cosodrt.calibration.layers import Layer
-from cosodrt.calibration.qdq import Pairs, rebuild
+from cosodrt.calibration.qdq import rebuild
 from cosodrt.manifest import Network
 from cosodrt.runtime.onnx_runner import CpuRunner, cpu_session
 from cosodrt.runtime.protocols import Array, Tensors
 from cosodrt.runtime.widen import widen
 
-_TWIN = ".twin"
-
 
 def cpu_runner(model: onnx.ModelProto, network: Network) -> CpuRunner:
     """Runs a graph as the CPU back end would from a bundle."""
     return CpuRunner(cpu_session(widen(model.SerializeToString())), network)
-
-
-class Probe:
-    """A runner that keeps a running total of each extra output of its graph."""
-
-    max_batch = 1
-
-    def __init__(self, model: onnx.ModelProto, network: Network, fold: Callable[[Array, Array], Array]) -> None:
-        self._runner, self._fold = cpu_runner(model, network), fold
-        self.inputs, self.outputs = self._runner.inputs, self._runner.outputs
-        self._runner.outputs = tuple(value.name for value in model.graph.output)
-        self.totals: Tensors = {}
-
-    def run(self, inputs: Mapping[str, Array]) -> Tensors:
-        results = self._runner.run(inputs)
-        for name in results.keys() - self.outputs:
-            self.totals[name] = self._fold(self.totals.get(name, 0), results.pop(name))
-        return results
 
 
 def _chain(source: str, result: str, *steps: tuple[str, Sequence[str], dict[str, int]]) -> list[NodeProto]:
@@ -56,55 +32,39 @@ def _integers(name: str, *values: int) -> TensorProto:
     return numpy_helper.from_array(np.array(values, np.int64), name)
 
 
-class Peaks(Probe):
-    """The largest magnitudes that reach each layer."""
+class Probe:
+    """A runner that watches its layers while the real pipeline runs it.
+
+    The statistics are reduced inside the graph, so memory does not grow with the number of images or layers.
+    """
+
+    max_batch = 1
 
     def __init__(self, model: onnx.ModelProto, layers: Sequence[Layer], network: Network) -> None:
-        self._names = {layer: f"probe.{layer.index}" for layer in layers}
+        self._names = {layer: (f"probe.{layer.index}.peak", f"probe.{layer.index}.size") for layer in layers}
         nodes, constants = list(model.graph.node), [_integers("probe.rows", 0)]
-        for layer, name in self._names.items():
+        for layer, (peak, size) in self._names.items():
             if layer.is_product:
-                constants.append(_integers(f"{name}.shape", -1, layer.fan_in))
-                steps = [("Reshape", [f"{name}.shape"], {}), ("ReduceMax", ["probe.rows"], {"keepdims": 0})]
+                constants.append(_integers(f"{peak}.shape", -1, layer.fan_in))
+                steps = [("Reshape", [f"{peak}.shape"], {}), ("ReduceMax", ["probe.rows"], {"keepdims": 0})]
             else:
                 steps = [("ReduceMax", [], {"keepdims": 0})]
-            nodes += _chain(layer.input, name, ("Abs", [], {}), *steps)
-        super().__init__(rebuild(model, nodes, constants, list(self._names.values())), network, np.maximum)
+            nodes += _chain(layer.input, peak, ("Abs", [], {}), *steps)
+            nodes += _chain(layer.node.output[0], size, ("Size", [], {}), ("Cast", [], {"to": TensorProto.FLOAT}))
+        self._largest: Tensors = {name: np.float32(0) for names in self._names.values() for name in names}
+        self._runner = cpu_runner(rebuild(model, nodes, constants, list(self._largest)), network)
+        self.inputs, self.outputs = self._runner.inputs, self._runner.outputs
+        self._runner.outputs += tuple(self._largest)
 
-    def result(self) -> dict[Layer, np.ndarray]:
-        return {layer: self.totals[name] for layer, name in self._names.items()}
+    def run(self, inputs: Mapping[str, Array]) -> Tensors:
+        results = self._runner.run(inputs)
+        self._largest = {name: np.maximum(so_far, results.pop(name)) for name, so_far in self._largest.items()}
+        return results
 
+    def peaks(self) -> dict[Layer, np.ndarray]:
+        """The largest magnitudes that reached each layer."""
+        return {layer: self._largest[peak] for layer, (peak, _) in self._names.items()}
 
-class Effect(NamedTuple):
-    error: float
-    """The relative error of the layer's output when it alone is quantised."""
-    work: float
-    """Its multiply-adds, over the images that ran."""
-
-
-class Effects(Probe):
-    """Compares each layer with a quantised twin that reads the same exact input: one pass for all layers."""
-
-    def __init__(self, pairs: Pairs, network: Network) -> None:
-        self._layers = pairs.layers
-        model = pairs.splice(pairs.layers, beside=_TWIN)
-        nodes, names = list(model.graph.node), []
-        squares = ("ReduceSumSquare", (), {"keepdims": 0})
-        for layer in pairs.layers:
-            exact, (noise, signal, size) = layer.node.output[0], self._names(layer)
-            nodes += _chain(exact, noise, ("Sub", [exact + _TWIN], {}), squares)
-            nodes += _chain(exact, signal, squares)
-            nodes += _chain(exact, size, ("Size", [], {}), ("Cast", [], {"to": TensorProto.FLOAT}))
-            names += [noise, signal, size]
-        super().__init__(rebuild(model, nodes, [], names), network, np.add)
-
-    @staticmethod
-    def _names(layer: Layer) -> list[str]:
-        return [f"probe.{layer.index}.{part}" for part in ("noise", "signal", "size")]
-
-    def result(self) -> dict[Layer, Effect]:
-        effects = {}
-        for layer in self._layers:
-            noise, signal, size = (float(self.totals[name]) for name in self._names(layer))
-            effects[layer] = Effect((noise / (signal or 1)) ** 0.5, size * layer.fan_in)
-        return effects
+    def work(self) -> dict[Layer, float]:
+        """Each layer's multiply-adds for one image."""
+        return {layer: float(self._largest[size]) * layer.fan_in for layer, (_, size) in self._names.items()}

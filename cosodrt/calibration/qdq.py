@@ -140,23 +140,15 @@ class Pairs:
                 yield from self._supply(self._makers[name].input, made)
                 yield self._makers[name]
 
-    def splice(self, chosen: Collection[Layer], beside: str = "") -> onnx.ModelProto:
-        """A copy of the graph in which the chosen layers, and nothing else, read quantised tensors.
-
-        Given a suffix `beside`, each stays as it is and gains a quantised twin whose output has that suffix.
-        """
+    def splice(self, chosen: Collection[Layer]) -> onnx.ModelProto:
+        """A copy of the graph in which the chosen layers, and nothing else, read quantised tensors."""
         places, nodes, made = {layer.index for layer in chosen}, list[NodeProto](), set[str]()
         for index, node in enumerate(self.model.graph.node):
             if index in places:
                 nodes += self._supply(self._inputs[index], made)
-                twin = helper.make_node(
-                    node.op_type, [*self._inputs[index], *node.input[2:]], [node.output[0] + beside]
-                )
-                twin.name = node.name and node.name + beside
+                twin = helper.make_node(node.op_type, [*self._inputs[index], *node.input[2:]], node.output, node.name)
                 twin.attribute.extend(node.attribute)
-                nodes.append(twin)
-            if index not in places or beside:
-                nodes.append(node)
+            nodes.append(twin if index in places else node)
         read = {name for node in nodes for name in node.input}
         model = rebuild(self.model, nodes, [weight for name, weight in self._weights.items() if name in read])
         replaced = {layer.node.input[1] for layer in chosen} - read

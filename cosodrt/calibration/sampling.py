@@ -6,8 +6,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from cosodrt.errors import InputError
+from cosodrt.images import Size, read_photo
 from cosodrt.jobs.groups import Group
+from cosodrt.runtime.cpu import shrink_frame
 
 FEWEST = 4
 _BATCH = 6  # enough for a group's axis to be steady
@@ -27,6 +31,10 @@ class Split(NamedTuple):
 
 def count(batches: Sequence[Batch]) -> int:
     return sum(map(len, batches))
+
+
+def frames(batch: Batch, size: Size) -> Iterator[np.ndarray]:
+    return (shrink_frame(read_photo(path, size).pixels, size) for path in batch)
 
 
 def _batches(groups: Sequence[Group]) -> Iterator[Batch]:

@@ -33,16 +33,15 @@ def test_a_large_group_does_not_crowd_out_the_others():
     assert (count(chosen.ranges), count(chosen.checks)) == (66, 30)
 
 
-@given(st.integers(1, 200), st.integers(0, 200))
-def test_the_search_ends_on_a_measured_pass_within_five_trials(layers, needed):
+@given(st.integers(1, 200), st.integers(0, 200), st.integers(0, 200))
+def test_the_search_ends_on_its_first_measured_pass_though_keeping_more_may_fail(layers, needed, failing):
     tried = []
-    kept = fewest_kept(layers, lambda number: tried.append(number) or number >= needed)
-    assert len(tried) <= 5
-    if kept is None:
-        assert needed > max(tried) >= layers * 15 // 16
-    else:
-        assert kept in tried
-        assert needed <= kept < min(needed + layers / 16 + 1, layers)
+    passes = set(range(needed, layers + 1)) - {failing}
+    kept = fewest_kept(layers, lambda number: tried.append(number) or number in passes)
+    assert len(tried) <= 8
+    assert passes & set(tried) == {kept} - {None}
+    assert all(0 < gap < layers / 8 + 1 for gap in np.diff([*tried, *[layers] * (kept is None)]))
+    assert (tried[0], tried[-1] < layers) == (0, True)
 
 
 def test_the_loss_sees_a_missed_and_an_invented_object_but_not_faint_noise():
