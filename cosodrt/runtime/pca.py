@@ -17,7 +17,7 @@ OWN_SHARE = 0.01
 """Of an image in its own guide, so that a lone image has one."""
 SQUARINGS = 15  # the 32,768th power tells apart eigenvalues that differ by 0.03 %
 _RIVAL_SQUARINGS = 6
-CONTESTED_SHARE, CONTESTED_ENERGY = 0.42, 0.9
+CONTESTED_SHARE, CONTESTED_ENERGY, CONTESTED_LEAN = 0.42, 0.9, 1 / 3
 
 
 def first_eigenvector(xp: Any, matrix: Array, squarings: int = SQUARINGS) -> Array:
@@ -105,16 +105,22 @@ def _rival(xp: Any, direction: Array, first: Array, second: Array) -> Array:
 
 
 def _judge(xp: Any, chunks: Chunks, direction: Array, rival: Array) -> tuple[Array, Array]:
-    """The typical similarity, and whether the rival wins in many images or its eigenvalue is nearly tied."""
+    """The typical similarity, and whether the group is ambiguous.
+
+    It is if the rival wins in many images, if its eigenvalue is nearly tied, or if many images lean to each side of
+    the axis, which is then a blend of two objects.
+    """
     parts = []
     for descriptors, saliency in chunks():
         own, other = _project(descriptors, direction), _project(descriptors, rival)
         opposed = xp.minimum(own, 0) ** 2
-        energies = xp.stack([xp.maximum(own, 0) ** 2, xp.maximum(other, 0) ** 2 + opposed, other**2])
-        per_image = (energies * _one_vote_each(xp, saliency)).sum((2, 3))
+        terms = xp.stack([xp.maximum(own, 0) ** 2, xp.maximum(other, 0) ** 2 + opposed, other**2, own, other])
+        per_image = (terms * _one_vote_each(xp, saliency)).sum((2, 3))
         parts.append(xp.concatenate([similarity(xp, own, saliency)[None], per_image]))
-    scores, own, against, across = xp.concatenate(parts, 1)
-    contested = ((against > own).mean() >= CONTESTED_SHARE) | (across.sum() > CONTESTED_ENERGY * own.sum())
+    scores, own, against, across, ahead, aside = xp.concatenate(parts, 1)
+    lean = CONTESTED_LEAN * xp.abs(ahead)
+    share = xp.maximum((against > own).mean(), xp.minimum((aside > lean).mean(), (-aside > lean).mean()))
+    contested = (share >= CONTESTED_SHARE) | (across.sum() > CONTESTED_ENERGY * own.sum())
     return soft_peak(scores[None], 1, 1)[0], contested
 
 

@@ -87,6 +87,18 @@ def test_two_equally_common_objects_are_ambiguous(objects, ambiguous, centre):
     assert fit(descriptors, saliency, Grouping("gate", centre, 1, 1)).ambiguous == ambiguous
 
 
+def two_kinds(counts):
+    """Objects so alike that the axis lies between them, and neither loses to the rival."""
+    descriptors, saliency, directions = group(0, [(1,)] * counts[0] + [(2,)] * counts[1])
+    descriptors[:, 0] += directions[0]
+    return unit_length(np, descriptors), saliency
+
+
+@pytest.mark.parametrize(("counts", "ambiguous"), [((4, 4), True), ((4, 3), True), ((6, 2), False)])
+def test_a_blend_of_two_objects_is_ambiguous(counts, ambiguous):
+    assert fit(*two_kinds(counts), MODELS["coeg-dino"].grouping).ambiguous == ambiguous
+
+
 def test_a_varied_object_in_every_image_beats_look_alikes_in_a_few():
     descriptors, saliency, directions = group(0, [(0, 1), (0, 1), (0, 1), (0, 2), (0, 3), (0, 4), (0, 5), (0, 6)])
     descriptors[:, 0] = unit_length(np, descriptors[:, 0] + 1.8 * directions[10:18, None])

@@ -9,7 +9,7 @@ from cosodrt.catalog import MODELS
 from cosodrt.manifest import Grouping
 from cosodrt.runtime import pca
 from cosodrt.runtime.kernels import pca as small
-from tests.runtime.test_pca import PLAIN, group
+from tests.runtime.test_pca import PLAIN, group, two_kinds
 
 DINO, GATE = MODELS["coeg-dino"].grouping, MODELS["coegnet"].grouping
 
@@ -59,6 +59,11 @@ def test_a_near_tie_is_solved_and_ambiguous(kernel_device, objects, centre):
     found, expected = both(kernel_device, *group(0, objects)[:2], Grouping("gate", centre, 1, 1))
     assert abs(found.direction @ expected.direction) > 0.9999
     assert found.ambiguous and expected.ambiguous
+
+
+@pytest.mark.parametrize("counts", [(4, 4), (6, 2)])
+def test_a_blend_is_judged_alike(kernel_device, counts):
+    assert_same(*both(kernel_device, *two_kinds(counts), DINO))
 
 
 @pytest.mark.parametrize(("descriptor", "saliency"), [(0, 1), (0.25, 0), (0.25, 1)])

@@ -9,7 +9,7 @@ TILE = 16
 COLOUR_UNIT = 1024
 THREADS = 256
 ROWS = 8
-PCA_TILE, PCA_STEPS = 32, 10
+PCA_TILE, PCA_STEPS, PCA_TERMS = 32, 10, 7
 OPTIONS = ("--std=c++17",)
 
 
@@ -26,7 +26,9 @@ class Program(NamedTuple):
 
 RESIZE = Program("resize.cu")
 TENSORS = Program("tensors.cu", (("THREADS", THREADS), ("ROWS", ROWS)))
-PCA = Program("pca.cu", (("THREADS", THREADS), ("TILE", PCA_TILE), ("STEPS", PCA_STEPS)), ("block_sum.cuh",))
+PCA = Program(
+    "pca.cu", (("THREADS", THREADS), ("TILE", PCA_TILE), ("STEPS", PCA_STEPS), ("TERMS", PCA_TERMS)), ("block_sum.cuh",)
+)
 SUPERPIXELS = Program("superpixels.cu", (("MAX_NODES", MAX_NODES), ("TILE", TILE), ("COLOUR_UNIT", COLOUR_UNIT)))
 RANKING = Program("ranking.cu", (("MAX_NODES", MAX_NODES),), ("block_sum.cuh",))
 LATTICES = {dimensions: Program("lattice.cu", (("DIMENSIONS", dimensions),)) for dimensions in (2, 5)}

@@ -2,7 +2,7 @@
 // in which the matrix of second moments is never formed. Sums across blocks are integers, so their order is immaterial.
 //
 // Kernels on tiles take a grid of tiles by images; the others take one block for each vector. All have THREADS threads.
-// Compiled with THREADS, TILE and STEPS, after block_sum.cuh.
+// Compiled with THREADS, TILE, STEPS and TERMS, after block_sum.cuh.
 
 constexpr int LANES = THREADS / TILE;  // threads for each row of a tile
 constexpr float UNIT = 70368744177664.f;  // 2^46
@@ -175,11 +175,12 @@ extern "C" __global__ void conclude(const float* within, const float* basis, con
     rescale(direction, width, 1e-30f);
 }
 
-// Five sums for each image: the two of its similarity, then the energies along the axis, against it and across it.
+// Sums for each image: the two of its similarity; the energies along the axis, against it and across it; and the
+// projections on the axis and on the rival.
 extern "C" __global__ void judge(const int* images, const float* descriptors, const float* saliency, int tokens,
                                  int width, const float* direction, const float* rival, float* sums) {
     if (blockIdx.y >= *images) return;
-    __shared__ float terms[TILE][5];
+    __shared__ float terms[TILE][TERMS];
     const Tile tile(descriptors, tokens, width);
     const float own = row_products(tile.rows, tile.count, width, direction);
     const float other = row_products(tile.rows, tile.count, width, rival);
@@ -191,27 +192,32 @@ extern "C" __global__ void judge(const int* images, const float* descriptors, co
         term[2] = weight * along * along;
         term[3] = weight * (fmaxf(other, 0) * other + fminf(own, 0) * own);
         term[4] = weight * other * other;
+        term[5] = weight * own;
+        term[6] = weight * other;
     }
     __syncthreads();
-    if (threadIdx.x >= 5) return;
+    if (threadIdx.x >= TERMS) return;
     float total = 0;
     for (int row = 0; row < tile.count; ++row) total += terms[row][threadIdx.x];
-    sums[(blockIdx.y * gridDim.x + blockIdx.x) * 5 + threadIdx.x] = total;
+    sums[(blockIdx.y * gridDim.x + blockIdx.x) * TERMS + threadIdx.x] = total;
 }
 
 // Writes the typical similarity, then 1 if the group is ambiguous. Thread i looks after image i.
 extern "C" __global__ void verdict(const int* images, const float* sums, int tiles, const Sum* tally, int width,
-                                   float contested_share, float contested_energy, float* result) {
-    float own[5] = {0, 0, 0, 0, 0}, vote = 0;
+                                   float contested_share, float contested_energy, float contested_lean,
+                                   float* result) {
+    float own[TERMS] = {}, vote = 0;
     if (threadIdx.x < *images) {
         for (int tile = 0; tile < tiles; ++tile)
-            for (int i = 0; i < 5; ++i) own[i] += sums[(threadIdx.x * tiles + tile) * 5 + i];
+            for (int i = 0; i < TERMS; ++i) own[i] += sums[(threadIdx.x * tiles + tile) * TERMS + i];
         vote = one_vote_each(tally, threadIdx.x, width);
     }
     const float similarity = own[0] / (own[1] + 1e-12f);
     const float squares = block_sum(similarity * similarity), total = block_sum(similarity);
     const float lost = block_sum(own[3] > own[2]), along = block_sum(vote * own[2]), across = block_sum(vote * own[4]);
+    const float lean = contested_lean * fabsf(own[5]);
+    const float left = block_sum(own[6] > lean), right = block_sum(-own[6] > lean);
     if (threadIdx.x) return;
     result[0] = squares / (total + 1e-12f);
-    result[1] = lost / *images >= contested_share || across > contested_energy * along;
+    result[1] = fmaxf(lost, fminf(left, right)) / *images >= contested_share || across > contested_energy * along;
 }

@@ -7,7 +7,7 @@ import numpy as np
 
 from cosodrt.manifest import Grouping
 from cosodrt.runtime import pca
-from cosodrt.runtime.kernels import PCA, PCA_STEPS, PCA_TILE, blocks
+from cosodrt.runtime.kernels import PCA, PCA_STEPS, PCA_TERMS, PCA_TILE, blocks
 from cosodrt.runtime.kernels.launcher import Launcher
 from cosodrt.runtime.protocols import Array, Axis
 
@@ -34,7 +34,7 @@ class SmallFit:
         self._descriptors, self._saliency = floats(most, tokens, width), floats(most, tokens)
         self._plain_votes, self._votes, self._guides = floats(most, tokens), floats(most, tokens), floats(most, width)
         self._basis, self._within = floats(PCA_STEPS + 2, width), floats(PCA_STEPS, PCA_STEPS)
-        self._first, self._rival, self._judged = floats(width), floats(width), floats(most, self._grid[0], 5)
+        self._first, self._rival, self._judged = floats(width), floats(width), floats(most, self._grid[0], PCA_TERMS)
         self._result = floats(width + 2)
         # For each round and for the rival: a tally, then the products of a search.
         self._sums = xp.zeros((settings.rounds + 2, most + PCA_STEPS, width + 1), np.uint64)
@@ -85,7 +85,7 @@ class SmallFit:
         self._basis[0] = direction
         self._search(self._plain_votes, tallies[0], products[-1], self._rival)
         self._on_tiles("judge", self._saliency, self._tokens, width, direction, self._rival, self._judged)
-        limits = pca.CONTESTED_SHARE, pca.CONTESTED_ENERGY
+        limits = pca.CONTESTED_SHARE, pca.CONTESTED_ENERGY, pca.CONTESTED_LEAN
         launch(
             PCA,
             "verdict",
