@@ -11,6 +11,9 @@ from cosodrt.errors import InputError
 
 PARTIAL = ".cosodrt-*.partial"
 """The names of files and folders that are still being written, as a glob."""
+MARK = "Written by cosodrt"
+"""In a report, a chart or a video, it lets a later run replace the file."""
+_MARK_WITHIN = 1 << 14  # bytes of either end
 
 
 def sha256(path: Path) -> str:
@@ -44,6 +47,17 @@ def atomic_file(path: Path) -> Iterator[Path]:
 def write_atomically(path: Path, data: bytes | memoryview) -> None:
     with atomic_file(path) as temporary:
         temporary.write_bytes(data)
+
+
+def check_ours(path: Path) -> None:
+    """A file may be replaced only if it is empty, or bears the `MARK`."""
+    if not path.is_file() or not (size := path.stat().st_size):
+        return
+    with path.open("rb") as file:
+        start = file.read(_MARK_WITHIN)
+        file.seek(max(0, size - _MARK_WITHIN))
+        if MARK.encode() not in start + file.read():
+            raise InputError(f"{path} would be replaced, and cosodrt did not write it. Remove it, or name a new file.")
 
 
 def check_replaceable(folder: Path, what: str, index: str, listed: Callable[[], Iterable[Path]]) -> None:

@@ -4,15 +4,15 @@ import functools
 import io
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, PngImagePlugin, UnidentifiedImageError
 
 from cosodrt import extras
 from cosodrt.errors import CosodrtError, InputError, first_line
@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 Size = tuple[int, int]
 """Height, then width."""
 
-MAX_PIXELS = 160_000_000
+MAX_PIXELS, MAX_SIDE = 160_000_000, 1_000_000  # libpng writes no longer side
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "HEIF")
 _HEIC_SUFFIXES = {".heic", ".heif"}
 SUFFIXES = _HEIC_SUFFIXES | {
@@ -40,6 +40,7 @@ _UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_WHITES = (255, 1023, 4095, 65535)  # cameras keep 8, 10 or 12 bits in 16
 _OVERSAMPLING = 2  # a reduced JPEG keeps this many pixels per needed one, for the antialiasing filter
 
 
@@ -89,11 +90,9 @@ def _header(path: Path, formats: tuple[str, ...] | None = None) -> dict[Any, Any
         return None
 
 
-def author(path: Path) -> Literal["cosodrt", "other"] | None:
-    """Who wrote an image file; None if there is no such image."""
-    if (header := _header(path)) is None:
-        return None
-    return "cosodrt" if header.get("Software") == _SOFTWARE else "other"
+def is_ours(path: Path) -> bool:
+    """Whether it is an image that cosodrt wrote."""
+    return (_header(path) or {}).get("Software") == _SOFTWARE
 
 
 def list_images(folder: Path) -> list[Path]:
@@ -115,6 +114,8 @@ def check_pixel_count(size: Size, name: object) -> None:
             f"{name} has {size[1]}×{size[0]} pixels; the limit is {MAX_PIXELS // 10**6} megapixels. "
             "Scale it down first."
         )
+    if max(size) > MAX_SIDE:
+        raise InputError(f"{name} has {size[1]}×{size[0]} pixels; the limit is {MAX_SIDE:,} a side. Cut it into parts.")
 
 
 @functools.cache
@@ -130,8 +131,11 @@ def _formats() -> list[str]:
 def opened(source: Source) -> Iterator[Image.Image]:
     """An image of which only the header has been read. Any failure inside the block names the file."""
     try:
-        file = io.BytesIO(source.data) if isinstance(source, Encoded) else source
-        with Image.open(file, formats=_formats()) as image:
+        # Given a path, Pillow maps an uncompressed TIFF into memory, and scrambles one that lies on its side.
+        with (
+            io.BytesIO(source.data) if isinstance(source, Encoded) else Path(source).open("rb") as file,
+            Image.open(file, formats=_formats()) as image,
+        ):
             check_pixel_count((image.height, image.width), source)
             yield image
     except (CosodrtError, MemoryError):
@@ -158,6 +162,15 @@ def _orientation(image: Image.Image) -> int:
         return 1
 
 
+def _check_tiff(image: Image.Image, name: object) -> None:
+    """Pillow decodes two rare layouts wrongly, with no error."""
+    tags, tag = getattr(image, "tag_v2", {}), ExifTags.Base
+    planar = tags.get(tag.PlanarConfiguration) == 2 and tags.get(tag.Compression, 1) == 1 and image.mode == "RGB"
+    if 16 in tags.get(tag.BitsPerSample, ()) and (planar or tags.get(tag.PhotometricInterpretation) == 0):
+        layout = "a plane for each colour" if planar else "0 as white"
+        raise InputError(f"{name} is a 16-bit TIFF with {layout}, which cannot be read. Save it as PNG.")
+
+
 def decode(source: Source, needed: Size | None = None) -> tuple[Image.Image, Size]:
     """An upright image in its file's own mode, and its full upright size.
 
@@ -168,6 +181,7 @@ def decode(source: Source, needed: Size | None = None) -> tuple[Image.Image, Siz
         if needed:
             image.draft(None, (_OVERSAMPLING * max(needed),) * 2)
         reduced = image.size != whole
+        _check_tiff(image, source)
         image.load()  # this turns a TIFF upright, and drops its tag
         orientation = _orientation(image)
         width, height = whole if reduced else image.size
@@ -175,12 +189,12 @@ def decode(source: Source, needed: Size | None = None) -> tuple[Image.Image, Siz
         return upright, (width, height) if orientation in (5, 6, 7, 8) else (height, width)
 
 
-def to_8_bits(image: Image.Image, name: object) -> Image.Image:
-    """Rescale deep grey images, which Pillow's `convert` would clip to white."""
+def to_8_bits(image: Image.Image, name: object, whites: Sequence[int] = (65535,)) -> Image.Image:
+    """Rescale deep grey images, which Pillow's `convert` would clip. Integers take the first white that covers them."""
     if not image.mode.startswith(("I", "F")):
         return image
     values = np.asarray(image, np.float32)
-    white = 1 if image.mode == "F" else 65535
+    white = 1 if image.mode == "F" else next((white for white in whites if values.max() <= white), whites[-1])
     if not (values.min() >= 0 and values.max() <= white):
         raise InputError(
             f"{name} has values from {values.min():g} to {values.max():g}; expected 0 to {white}. "
@@ -189,11 +203,27 @@ def to_8_bits(image: Image.Image, name: object) -> Image.Image:
     return Image.fromarray(np.rint(values * (255 / white)).astype(np.uint8))
 
 
+@functools.lru_cache(16)
+def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    """None for sRGB itself, which most profiles are, and for one that a viewer would ignore too."""
+    try:
+        transform = ImageCms.buildTransform(io.BytesIO(profile), ImageCms.createProfile("sRGB"), mode, "RGB")
+    except ImageCms.PyCMSError:
+        return None
+    trial = Image.frombytes(mode, (16, 16), np.random.default_rng(0).bytes(1024))
+    change = np.asarray(transform.apply(trial), int) - np.asarray(trial.convert("RGB"))
+    return transform if np.abs(change).mean() > 1 else None
+
+
 def to_rgb(image: Image.Image, name: object) -> np.ndarray:
-    """Transparent parts are laid on white, as a viewer shows them."""
-    image = to_8_bits(image, name)
+    """As a viewer shows it: in sRGB, with transparent parts laid on white."""
+    profile, image = image.info.get("icc_profile"), to_8_bits(image, name, _WHITES)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    if image.mode not in ("RGB", "L", "CMYK"):
+        image = image.convert("RGB")
+    if isinstance(profile, bytes) and (transform := _to_srgb(profile, image.mode)):
+        image = transform.apply(image)
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
 
 

@@ -26,6 +26,11 @@ def read_mask(source: images.Source) -> np.ndarray:
     """
     grey = _read_grey(source)
     peak = int(grey.max())
+    if peak == 255 and (grey == 1).any() and not ((grey > 1) & (grey < 255)).any():
+        raise InputError(
+            f"{source} holds 0, 1 and 255, like a mask with pixels to ignore; expected just one value for the object. "
+            "Save it with the object white and the rest black."
+        )
     if peak in (0, 255):
         return grey
     if _is_binary(grey):

@@ -1,7 +1,7 @@
 """What people make from a map: masks, boxes, crops, overlays, cut-outs and contact sheets.
 
-An `image` is a path or an H×W×3 RGB uint8 array. A `saliency` map is H×W uint8, at the upright image's size.
-Arrays are on the host.
+An `image` is a path, a Pillow image or an H×W×3 RGB uint8 array. A `saliency` map is H×W uint8, at the
+upright image's size. Arrays are on the host.
 """
 
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from cosodrt import images
 from cosodrt.errors import InputError
 from cosodrt.runtime.stages import EMPTY_SHARE
 
-Picture = images.Source | np.ndarray
+Picture = images.Source | Image.Image | np.ndarray
 MARGIN = 60
 _TINT = (0, 255, 120)
 _TILE, _GAP, _COLUMNS = 200, 4, 8
@@ -37,6 +37,8 @@ def _checked(saliency: np.ndarray) -> np.ndarray:
 
 
 def _pixels(image: Picture, saliency: np.ndarray) -> np.ndarray:
+    if isinstance(image, Image.Image):
+        image = images.to_rgb(image, "The image")
     pixels = image if isinstance(image, np.ndarray) else images.read_photo(image).pixels
     if pixels.shape != (*_checked(saliency).shape, 3) or pixels.dtype != np.uint8:
         raise InputError(

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageCms
 
 from cosodrt import images
 from cosodrt.errors import InputError, MissingExtraError
@@ -61,6 +61,48 @@ def test_16_bit_grey_is_rescaled(clean, kind):
     grey = clean.convert("L")
     deep = Image.fromarray(np.asarray(grey).astype(np.uint16) * 257)
     assert error(images.read_photo(saved(deep, kind)).pixels, grey.convert("RGB")) == 0
+
+
+@pytest.mark.parametrize("bits", [8, 10, 12])
+def test_fewer_bits_in_a_16_bit_file_are_not_black(clean, bits):
+    grey = clean.convert("L")
+    deep = Image.fromarray(np.rint(np.asarray(grey) / 255 * (2**bits - 1)).astype(np.uint16))
+    assert error(images.read_photo(saved(deep, "PNG")).pixels, grey.convert("RGB")) == 0
+
+
+def test_a_16_bit_tiff_that_would_come_out_negative_is_refused():
+    with pytest.raises(InputError, match="0 as white"):
+        images.read_photo(saved(Image.new("I;16", (8, 8)), "TIFF", tiffinfo={262: 0}))
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA"])
+def test_a_colour_profile_is_applied_unless_it_is_srgb_or_broken(clean, mode):
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    swapped = srgb.replace(b"rXYZ", b"....").replace(b"bXYZ", b"rXYZ").replace(b"....", b"bXYZ")
+    stored = Image.fromarray(np.asarray(clean)[..., ::-1]).convert(mode)
+    assert error(images.read_photo(saved(stored, "PNG", icc_profile=swapped)).pixels, clean) < 0.5
+    for profile in (srgb, b"rubbish"):
+        assert error(images.read_photo(saved(clean.convert(mode), "PNG", icc_profile=profile)).pixels, clean) == 0
+
+
+@pytest.mark.parametrize("mode", ["L", "RGBA", "CMYK", "P"])
+def test_an_uncompressed_tiff_on_its_side(clean, mode, tmp_path):
+    image = clean.convert(mode)
+    image.transpose(STORED_AS[6]).save(tmp_path / "side.tif", tiffinfo={ExifTags.Base.Orientation: 6})
+    np.testing.assert_array_equal(images.read_photo(tmp_path / "side.tif").pixels, image.convert("RGB"))
+
+
+@given(st.sampled_from([(), (3,), (4,)]), st.integers(1, 9), st.integers(1, 9))
+def test_a_written_png_holds_its_pixels_and_our_name(channels, height, width):
+    pixels = np.random.default_rng(0).integers(0, 256, (height, width, *channels), np.uint8)
+    with Image.open(io.BytesIO(images.encode_png(pixels[::-1]))) as written:
+        assert written.info["Software"] == "cosodrt"
+        np.testing.assert_array_equal(written, pixels[::-1])
+
+
+def test_a_side_that_no_png_can_have_is_refused():
+    with pytest.raises(InputError, match="1,000,000 a side"):
+        images.read_photo(saved(Image.new("L", (1_000_001, 1)), "BMP"))
 
 
 def test_transparent_parts_are_white(clean):

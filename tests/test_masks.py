@@ -130,3 +130,9 @@ def test_every_missing_ambiguous_or_shared_partner_is_listed(tmp_path):
 
 def test_a_long_list_says_how_much_was_left_out():
     assert listing(range(103)).endswith("\n  99\n  and 3 more")
+
+
+def test_a_border_to_ignore_is_not_taken_for_the_object(tmp_path):
+    Image.fromarray(np.array([[0, 255, 1, 1, 255, 0]], np.uint8)).save(tmp_path / "voc.png")
+    with pytest.raises(InputError, match="0, 1 and 255"):
+        read_mask(tmp_path / "voc.png")

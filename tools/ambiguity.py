@@ -1,4 +1,4 @@
-"""Count the groups that are called ambiguous: whole ones, and mixtures of every two groups of a set.
+"""Count the groups that are called ambiguous: pure ones, and mixtures of every two groups of a set.
 
 python tools/ambiguity.py MODEL SET...
 """
@@ -23,7 +23,9 @@ def main(model: str, sets: list[Path]) -> None:
         for files in map(images.list_images, images.list_folders(folder / "image")):
             encoded = (stages.encode(frame[None]) for frame in frames(tuple(files), stages.method.size))
             groups.append([(single["descriptors"], single["weights"]) for single in encoded])
-        cases = [(f"Whole groups of {folder.name}", group) for group in groups] + [
+        cases = [("Whole groups", group) for group in groups]
+        cases += [(f"The first {count} images of a group", group[:count]) for count in (2, 4) for group in groups]
+        cases += [
             (f"{most} images of one group, {rest} of another", first[:most] + second[:rest])
             for most, rest in MIXTURES
             for first, second in itertools.combinations([group for group in groups if len(group) >= most], 2)

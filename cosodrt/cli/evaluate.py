@@ -39,8 +39,8 @@ def evaluate(
     samples = folders.find_samples(maps, gt)
     members = read_classes(classes, dict.fromkeys(sample.group for sample in samples)) if classes else {}
     if curves:
-        check_drawable(curves)
         _keep_apart(curves, [*maps, gt], (file for sample in samples for file in (sample.mask, *sample.maps)))
+        check_drawable(curves)
 
     with console.progress("Scoring", len(samples)) as advance:
         tallies = dict(zip(names, folders.score_samples(samples, workers, advance), strict=True))

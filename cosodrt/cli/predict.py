@@ -78,7 +78,7 @@ def predict(
     """Mark the object that each group of photographs has in common."""
     from cosodrt.jobs.groups import find_groups
     from cosodrt.jobs.outputs import PICTURES, Wanted, protect_others
-    from cosodrt.jobs.resume import recall, run_here
+    from cosodrt.jobs.resume import run_here
     from cosodrt.jobs.running import plan_tasks
     from cosodrt.runtime.state import GroupState
 
@@ -97,7 +97,7 @@ def predict(
         skip_unreadable=skip_unreadable,
     )
     if not overwrite:
-        protect_others(task.outputs for task in tasks if not (resume and recall(task)))
+        protect_others(task.outputs for task in tasks)
     if prior_maps and loading.model in (None, "coegnet") and loading.weights is None:
         loading = dataclasses.replace(loading, model="coegnet-slim")  # the same features, and no weights to give
     with ExitStack() as stack:

@@ -70,10 +70,12 @@ def verify(
     from cosodrt.bundle import open_bundle
     from cosodrt.evaluation.parity import recording, verification
     from cosodrt.evaluation.parity.report import page
-    from cosodrt.files import write_atomically
+    from cosodrt.files import check_ours, write_atomically
     from cosodrt.jobs.groups import Group, find_groups
 
     _check_options(bool(paths), gt, report, save_reference, reference)
+    if report:
+        check_ours(report)
     bundle = open_bundle(folder)
     method = verification.method_of(bundle, ranking, crf)
     groups: Sequence[Group] = find_groups(paths, save_reference or reference) if paths else []

@@ -20,6 +20,7 @@ def check_drawable(path: Path) -> None:
     if path.suffix.lower() not in _SUFFIXES:
         raise InputError(f"Cannot draw curves as {path}; expected a name ending in {', '.join(_SUFFIXES)}.")
     extras.require("matplotlib", "plots", "Drawing curves")
+    files.check_ours(path)
 
 
 def draw_curves(methods: Mapping[str, Scores]) -> "Figure":
@@ -45,4 +46,6 @@ def draw_curves(methods: Mapping[str, Scores]) -> "Figure":
 def save_curves(methods: Mapping[str, Scores], path: Path) -> None:
     check_drawable(path)
     with files.atomic_file(path) as temporary:
-        draw_curves(methods).savefig(temporary, format=path.suffix.lower()[1:], dpi=150)
+        draw_curves(methods).savefig(
+            temporary, format=path.suffix.lower()[1:], dpi=150, metadata={"Creator": files.MARK}
+        )

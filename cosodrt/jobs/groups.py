@@ -34,7 +34,7 @@ def _few(paths: Sequence[Path]) -> str:
 def _holds_maps(folder: Path) -> bool:
     """Whether all of its images are ours. A crop among a user's photographs does not make them outputs."""
     files = [path for path in folder.iterdir() if path.suffix.lower() in images.SUFFIXES]
-    return bool(files) and all(images.author(path) == "cosodrt" for path in files)
+    return bool(files) and all(map(images.is_ours, files))
 
 
 def _without_outputs(folders: Sequence[Path], out: Path | None) -> list[Path]:

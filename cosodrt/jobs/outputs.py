@@ -101,7 +101,7 @@ class Outputs:
     def discard(self, index: int) -> None:
         """Remove an earlier run's files for an image that this one left out."""
         for folder in (self.folder, *(self.folder / kind for kind in self.wanted.pictures)):
-            if images.author(path := folder / self.names[index]) == "cosodrt":
+            if images.is_ours(path := folder / self.names[index]):
                 path.unlink()
 
     def write_sheet(self, number: int, columns: Sequence[np.ndarray]) -> None:
@@ -131,9 +131,11 @@ def protect_inputs(outputs: Sequence[Outputs], inputs: Iterable[Path]) -> None:
 
 
 def _is_foreign(path: Path) -> bool:
+    if not path.stat().st_size:
+        return False
     if path.suffix == ".json":
         return not re.match(rb'\[\s*\{\s*"image": ".*",\s*"width": \d+,\s*"height": \d+,\s*"box"', path.read_bytes())
-    return images.author(path) == "other"
+    return not images.is_ours(path)
 
 
 def protect_others(outputs: Iterable[Outputs]) -> None:

@@ -119,7 +119,8 @@ def _judge(xp: Any, chunks: Chunks, direction: Array, rival: Array) -> tuple[Arr
         parts.append(xp.concatenate([similarity(xp, own, saliency)[None], per_image]))
     scores, own, against, across, ahead, aside = xp.concatenate(parts, 1)
     lean = CONTESTED_LEAN * xp.abs(ahead)
-    share = xp.maximum((against > own).mean(), xp.minimum((aside > lean).mean(), (-aside > lean).mean()))
+    split = xp.minimum((aside > lean).sum(), (-aside > lean).sum())
+    share = xp.maximum((against > own).sum(), split * (split > 1)) / len(own)  # any two images lean apart
     contested = (share >= CONTESTED_SHARE) | (across.sum() > CONTESTED_ENERGY * own.sum())
     return soft_peak(scores[None], 1, 1)[0], contested
 

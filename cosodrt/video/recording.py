@@ -10,7 +10,7 @@ from typing import Any
 
 from cosodrt import images, results
 from cosodrt.errors import CosodrtError, InputError
-from cosodrt.files import write_atomically
+from cosodrt.files import MARK, check_ours, write_atomically
 from cosodrt.images import opencv
 from cosodrt.recipe import PathLike
 from cosodrt.video.marking import Marked
@@ -18,6 +18,7 @@ from cosodrt.video.sources import check_encodable
 
 logger = logging.getLogger(__name__)
 _SUFFIXES = (".mp4", ".mov")  # their index comes last, so a file that was cut short cannot pass for whole
+_SIGNATURE = (8 + len(MARK)).to_bytes(4, "big") + b"free" + MARK.encode()  # a box that players pass over
 _OUTLINE = (255, 255, 255)
 
 
@@ -56,6 +57,7 @@ class OverlayVideo:
         for given in inputs if self.path.exists() else ():
             if self.path.samefile(given):
                 raise InputError(f"The overlay {path} would replace the input {given}. Choose another name.")
+        check_ours(self.path)
         check_encodable(str(self.path.absolute().parent), f"The folder of {path}")
         _check_folder(self.path.parent)
         self._cv2 = opencv()
@@ -92,6 +94,8 @@ class OverlayVideo:
             self._writer.release()
             if self.frames:
                 self._check()
+                with self._partial.open("ab") as file:
+                    file.write(_SIGNATURE)
                 self._partial.replace(self.path)
                 logger.info("Wrote %s.", self.path)
         finally:

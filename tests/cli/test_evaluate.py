@@ -152,6 +152,14 @@ def test_curves_are_drawn_but_never_over_an_input(scores, refusal):
     assert contents() == before
 
 
+@pytest.mark.parametrize("name", ["curves.png", "curves.svg", "curves.pdf"])
+def test_curves_replace_only_earlier_curves(scores, refusal, name):
+    assert scores("maps", "gt", "--curves", name) == scores("maps", "gt", "--curves", name)
+    Path(name).write_text("mine")
+    assert "did not write it" in refusal("maps", "gt", "--curves", name)
+    assert Path(name).read_text() == "mine"
+
+
 @pytest.mark.parametrize("name", ["icoseg-dev", "pascal-dev", "pairs-dev"])
 def test_agrees_with_pysodmetrics_on_labelled_groups(shared, scores, name):
     expected = []

@@ -78,7 +78,12 @@ def test_a_data_sets_own_masks_are_not_replaced_unasked(predict, pair, tmp_path)
     assert predict(pair, "-o", tmp_path / "data", "--masks", "--resume").returncode == 1
     assert truth.read_bytes() == (sample.MASKS / "cat.png").read_bytes()
     assert predict(pair, "-o", tmp_path / "data", "--masks", "--overwrite").returncode == 0
-    assert images.author(truth) == "cosodrt"
+    assert images.is_ours(truth)
+
+    for corrected in (sample.MASKS / "cat.png").read_bytes(), b"a pointer to a file":  # though the group had finished
+        truth.write_bytes(corrected)
+        assert predict(pair, "-o", tmp_path / "data", "--masks", "--resume").returncode == 1
+        assert truth.read_bytes() == corrected
 
 
 def test_a_100_megapixel_photograph(predict, cups, tmp_path):

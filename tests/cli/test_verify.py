@@ -13,6 +13,7 @@ from torch import nn
 
 from cosodrt import catalog, sample
 from cosodrt.evaluation.parity import recording, verification
+from cosodrt.files import check_ours
 from cosodrt.jobs.groups import Group
 from cosodrt.models import assembly
 from cosodrt.models.layers import caffe_input
@@ -80,6 +81,9 @@ def test_a_miss_exits_with_1_even_if_the_stored_outputs_come_from_the_faulty_gra
     run = cli("verify", faulty.folder, CAT, "--device", "cpu", "--report", tmp_path / "r.html")
     assert run.returncode == 1 and "diverges is features" in run.stdout and "worst image is cat.jpg" in run.stdout
     assert (tmp_path / "r.html").read_text().count("<img") == 4
+    check_ours(tmp_path / "r.html")
+    (tmp_path / "r.html").write_text("<h1>My own page</h1>")
+    assert "did not write it" in cli("verify", faulty.folder, "--report", tmp_path / "r.html").stderr
 
 
 def test_blank_and_identical_images_pass(cli, dino_bundle, tmp_path):

@@ -94,7 +94,7 @@ def two_kinds(counts):
     return unit_length(np, descriptors), saliency
 
 
-@pytest.mark.parametrize(("counts", "ambiguous"), [((4, 4), True), ((4, 3), True), ((6, 2), False)])
+@pytest.mark.parametrize(("counts", "ambiguous"), [((4, 4), True), ((4, 3), True), ((6, 2), False), ((1, 1), False)])
 def test_a_blend_of_two_objects_is_ambiguous(counts, ambiguous):
     assert fit(*two_kinds(counts), MODELS["coeg-dino"].grouping).ambiguous == ambiguous
 

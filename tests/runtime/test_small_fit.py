@@ -61,7 +61,7 @@ def test_a_near_tie_is_solved_and_ambiguous(kernel_device, objects, centre):
     assert found.ambiguous and expected.ambiguous
 
 
-@pytest.mark.parametrize("counts", [(4, 4), (6, 2)])
+@pytest.mark.parametrize("counts", [(4, 4), (6, 2), (1, 1)])
 def test_a_blend_is_judged_alike(kernel_device, counts):
     assert_same(*both(kernel_device, *two_kinds(counts), DINO))
 

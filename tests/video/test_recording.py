@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 
 from cosodrt.errors import CosodrtError, InputError
+from cosodrt.files import MARK
 from cosodrt.video import MapFolder, Marked, OverlayVideo
 
 
@@ -36,10 +37,10 @@ def test_an_interrupted_overlay_is_whole(tmp_path, read_clip):
 
 
 def test_an_overlay_of_no_frames_replaces_nothing(tmp_path):
-    (path := tmp_path / "out.mp4").write_text("earlier")
+    (path := tmp_path / "out.mp4").write_text(MARK)
     with OverlayVideo(path, []):
         pass
-    assert path.read_text() == "earlier"
+    assert path.read_text() == MARK
 
 
 @pytest.mark.parametrize("lost", [b"mdat", b"moov", b"stsz", b"stco"])
@@ -69,6 +70,16 @@ def test_an_overlay_never_replaces_an_input(tmp_path):
     for output, given in ((original, original), (original, link), (link, original)):
         with pytest.raises(InputError, match="would replace the input"):
             OverlayVideo(output, [given])
+
+
+def test_an_overlay_replaces_only_an_earlier_overlay(clip, read_clip, tmp_path):
+    with pytest.raises(InputError, match="did not write it"):
+        OverlayVideo(clip, [])
+    for count in (3, 2):
+        with OverlayVideo(tmp_path / "out.mp4", []) as overlay:
+            for _ in range(count):
+                overlay.write(marked())
+    assert len(read_clip(overlay.path)) == 2
 
 
 def test_unusable_outputs_are_refused_before_any_frame(tmp_path):

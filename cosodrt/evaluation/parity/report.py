@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from cosodrt.evaluation.parity.findings import Case, Findings, Table
+from cosodrt.files import MARK
 from cosodrt.images import encode_png
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -64,6 +65,7 @@ def page(findings: Findings, running: str) -> bytes:
     title = f"Verification of {findings.summary['model']}"
     parts = [
         '<!doctype html><html lang="en"><meta charset="utf-8">',
+        f'<meta name="generator" content="{MARK}">',
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
         _text("title", title),

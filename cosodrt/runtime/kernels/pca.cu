@@ -216,8 +216,8 @@ extern "C" __global__ void verdict(const int* images, const float* sums, int til
     const float squares = block_sum(similarity * similarity), total = block_sum(similarity);
     const float lost = block_sum(own[3] > own[2]), along = block_sum(vote * own[2]), across = block_sum(vote * own[4]);
     const float lean = contested_lean * fabsf(own[5]);
-    const float left = block_sum(own[6] > lean), right = block_sum(-own[6] > lean);
+    const float left = block_sum(own[6] > lean), split = fminf(left, block_sum(-own[6] > lean));
     if (threadIdx.x) return;
     result[0] = squares / (total + 1e-12f);
-    result[1] = fmaxf(lost, fminf(left, right)) / *images >= contested_share || across > contested_energy * along;
+    result[1] = fmaxf(lost, split > 1 ? split : 0.f) / *images >= contested_share || across > contested_energy * along;
 }
