@@ -14,6 +14,7 @@ from cosodrt.evaluation.parity import recording, verification
 from cosodrt.evaluation.parity.checks import STAGES, checks_for
 from cosodrt.jobs.groups import Group
 from cosodrt.runtime import cpu, frames, pca
+from cosodrt.runtime.reference import reference_errors
 from tests.backends import EVERYWHERE, require_backend
 from tests.evaluation.parity import faults
 from tests.runtime.emulation import EmulatedDevice
@@ -166,8 +167,10 @@ def test_only_a_quantised_bundle_takes_its_tolerances_from_the_manifest(slim_bun
 
 
 def test_a_quantised_bundle_is_held_to_its_own_tolerance_on_the_sample(judge, slim_bundle, tmp_path):
-    """A late flipped kernel is within what quantisation may lose on an unseen image, but not on the sample."""
+    """An error of twice the tolerance is allowed on an unseen image, but not on the sample."""
     faulty = faults.plant(slim_bundle, tmp_path / "b", faults.flipped_kernel(-1))
     pipeline = cosodrt.load(faulty.folder, device="cpu")
-    findings = judge(Bundle(faulty.folder, replace(faulty.manifest, precision="int8")), pipeline)
+    error = reference_errors(faulty, pipeline.stages.runners["encoder"], pipeline.stages.device)["prior"]
+    networks = {"encoder": replace(faulty.network("encoder"), tolerance=error / 2)}
+    findings = judge(Bundle(faulty.folder, replace(faulty.manifest, precision="int8", networks=networks)), pipeline)
     assert failures(findings) == [("prior", "prior on the sample")]
