@@ -194,11 +194,11 @@ def to_8_bits(image: Image.Image, name: object, whites: Sequence[int] = (65535,)
     if not image.mode.startswith(("I", "F")):
         return image
     values = np.asarray(image, np.float32)
-    white = 1 if image.mode == "F" else next((white for white in whites if values.max() <= white), whites[-1])
-    if not (values.min() >= 0 and values.max() <= white):
+    low, high = values.min(), values.max()
+    white = 1 if image.mode == "F" else next((white for white in whites if high <= white), whites[-1])
+    if not (low >= 0 and high <= white):
         raise InputError(
-            f"{name} has values from {values.min():g} to {values.max():g}; expected 0 to {white}. "
-            "Save it with 8 or 16 bits."
+            f"{name} has values from {low:g} to {high:g}; expected 0 to {white}. Save it with 8 or 16 bits."
         )
     return Image.fromarray(np.rint(values * (255 / white)).astype(np.uint8))
 

@@ -14,8 +14,8 @@ from msgspec.structs import replace
 
 import cosodrt
 from cosodrt import images, masks
+from cosodrt.calibration.sampling import frames
 from cosodrt.evaluation import metrics
-from cosodrt.runtime.cpu import shrink_frame
 from cosodrt.runtime.protocols import Tensors
 from cosodrt.runtime.stages import Stages
 
@@ -62,8 +62,7 @@ def main(model: str, sets: list[Path]) -> None:
         for group in images.list_folders(folder / "image"):
             files = images.list_images(group)
             truths = list(map(masks.read_mask, masks.pair_by_stem(files, folder / "gt" / group.name)))
-            size = stages.method.size
-            singles = [stages.encode(shrink_frame(images.read_photo(file, size).pixels, size)[None]) for file in files]
+            singles = [stages.encode(frame[None]) for frame in frames(files, stages.method.size)]
             for name, variant, count in variants(stages):
                 small, ambiguous = decode(variant, singles, count)
                 maps = stages.device.operations.enlarge(small, [truth.shape for truth in truths])

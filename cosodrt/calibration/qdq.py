@@ -144,11 +144,12 @@ class Pairs:
         """A copy of the graph in which the chosen layers, and nothing else, read quantised tensors."""
         places, nodes, made = {layer.index for layer in chosen}, list[NodeProto](), set[str]()
         for index, node in enumerate(self.model.graph.node):
-            if index in places:
-                nodes += self._supply(self._inputs[index], made)
-                twin = helper.make_node(node.op_type, [*self._inputs[index], *node.input[2:]], node.output, node.name)
-                twin.attribute.extend(node.attribute)
-            nodes.append(twin if index in places else node)
+            if index not in places:
+                nodes.append(node)
+                continue
+            twin = helper.make_node(node.op_type, [*self._inputs[index], *node.input[2:]], node.output, node.name)
+            twin.attribute.extend(node.attribute)
+            nodes += [*self._supply(self._inputs[index], made), twin]
         read = {name for node in nodes for name in node.input}
         model = rebuild(self.model, nodes, [weight for name, weight in self._weights.items() if name in read])
         replaced = {layer.node.input[1] for layer in chosen} - read

@@ -33,8 +33,8 @@ def count(batches: Sequence[Batch]) -> int:
     return sum(map(len, batches))
 
 
-def frames(batch: Batch, size: Size) -> Iterator[np.ndarray]:
-    return (shrink_frame(read_photo(path, size).pixels, size) for path in batch)
+def frames(paths: Sequence[Path], size: Size) -> Iterator[np.ndarray]:
+    return (shrink_frame(read_photo(path, size).pixels, size) for path in paths)
 
 
 def _batches(groups: Sequence[Group]) -> Iterator[Batch]:

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from cosodrt.models.layers import imagenet_input
 from cosodrt.training.hardware import Batch, Hardware, in_order
 from cosodrt.training.pairs import Progress
+from cosodrt.training.scenes import Scenes
 from cosodrt.training.shelf import Shelf
-from cosodrt.training.views import Views
 
 _BATCH = 8
 
@@ -32,7 +32,7 @@ def _pack(taps: list[Tensor]) -> np.ndarray:
 class Features:
     """The taps of one set of views. `shelves[n]`, where there is one, holds view n of every picture."""
 
-    def __init__(self, backbone: nn.Module, views: Views, hardware: Hardware) -> None:
+    def __init__(self, backbone: nn.Module, views: Scenes, hardware: Hardware) -> None:
         self.backbone, self.views, self.hardware = backbone, views, hardware
         self.normalise = imagenet_input().to(hardware.device)
         self.shelves: list[Shelf] = []

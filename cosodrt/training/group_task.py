@@ -23,7 +23,6 @@ from cosodrt.training.features import Features
 from cosodrt.training.hardware import Batch, in_order
 from cosodrt.training.heads import HeadTask
 from cosodrt.training.lessons import Lesson, Scene, draw_lesson, misnamed
-from cosodrt.training.scenes import Scenes
 from cosodrt.training.task import Job, Scores, score
 
 _LONE = 0.1  # the share of the scenes that are a group of one
@@ -120,7 +119,6 @@ class GroupTask(HeadTask):
         self, batch: Batch, features: Features, pictures: groups.Objects, random: Generator
     ) -> tuple[Tensor, Tensor, Lesson]:
         """The map's logits, the probe's loss, and the lesson."""
-        assert isinstance(features.views, Scenes)
         taps = features(batch)
         summary = self.network.summarise(taps)
         objects = pictures.embeddings[torch.tensor(list(map(features.views.sources, batch.keys)))]
