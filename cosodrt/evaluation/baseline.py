@@ -10,9 +10,10 @@ import numpy as np
 
 from cosodrt.manifest import Crf, Ranking
 from cosodrt.recipe import Recipe
-from cosodrt.runtime.cpu import CpuDevice, CpuOperations, check_libraries, cores
+from cosodrt.runtime.cpu import CpuDevice, CpuOperations, check_libraries
 from cosodrt.runtime.pipeline import Pipeline
 from cosodrt.runtime.protocols import Array, Superpixels
+from cosodrt.runtime.resources import cores
 from cosodrt.runtime.stages import Stages
 
 

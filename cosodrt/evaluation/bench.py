@@ -24,9 +24,10 @@ from cosodrt.jobs.groups import Group
 from cosodrt.jobs.outputs import Wanted
 from cosodrt.jobs.resume import run_here
 from cosodrt.jobs.running import plan_tasks
-from cosodrt.runtime.cpu import cores, shrink_frame
+from cosodrt.runtime.cpu import shrink_frame
 from cosodrt.runtime.pipeline import Pipeline
 from cosodrt.runtime.protocols import Device
+from cosodrt.runtime.resources import cores
 
 SPANS = ("device", "host", "files")
 _FEWEST_RUNS, _MOST_RUNS = 3, 1000

@@ -13,7 +13,7 @@ from PIL import Image
 from cosodrt import images, masks
 from cosodrt.errors import InputError
 from cosodrt.evaluation.metrics import Scores, Tally, score
-from cosodrt.runtime.cpu import cores
+from cosodrt.runtime.resources import cores
 
 logger = logging.getLogger(__name__)
 

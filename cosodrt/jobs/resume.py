@@ -20,8 +20,8 @@ from cosodrt import __version__, cache
 from cosodrt.files import PARTIAL, sha256, write_atomically
 from cosodrt.jobs.outputs import Outputs
 from cosodrt.jobs.running import GroupReport, ImageReport, Task, run_task
-from cosodrt.runtime.cpu import cores
 from cosodrt.runtime.pipeline import Pipeline
+from cosodrt.runtime.resources import cores
 
 logger = logging.getLogger(__name__)
 _FILES_PER_THREAD = 32

@@ -13,8 +13,8 @@ from cosodrt.errors import CosodrtError
 from cosodrt.jobs.groups import Group
 from cosodrt.jobs.outputs import SHEET_IMAGES, Outputs, Wanted, protect_inputs
 from cosodrt.masks import pair_by_stem
-from cosodrt.runtime.cpu import cores
 from cosodrt.runtime.pipeline import Observer, Pipeline, Prediction
+from cosodrt.runtime.resources import cores
 from cosodrt.runtime.state import GroupState
 
 _ENCODE_SHARE = 0.8  # of an image's time, for the progress bar

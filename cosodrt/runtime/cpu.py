@@ -1,6 +1,5 @@
 """The CPU: NumPy, with OpenCV, scikit-image and pydensecrf. These are the reference for the kernels."""
 
-import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -19,11 +18,6 @@ from cosodrt.runtime.ranking import SeedGrid
 
 SMALLEST_PROBABILITY = 1e-5
 """Bounds the CRF's unary energies."""
-
-
-def cores() -> int:
-    """The cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _skimage(part: str) -> ModuleType:

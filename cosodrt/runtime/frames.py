@@ -1,28 +1,24 @@
 """What callers give as frames, checked and gathered into batches. Files are decoded ahead, on threads."""
 
 import collections
-import functools
 import itertools
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from cosodrt import images, masks
+from cosodrt import images
 from cosodrt.errors import InputError
 from cosodrt.images import Size
-from cosodrt.runtime.cpu import cores, shrink_frame
+from cosodrt.runtime.file_reader import FILE_TYPES, FileReader
 from cosodrt.runtime.protocols import Array, Device
 
 MAX_GROUP = 100_000
 _BATCH_PIXELS = 64_000_000  # bounds the memory of one batch's frames and maps at full size
 _DLPACK_CUDA = (2, 13)  # device and managed memory
-_FILE_TYPES = (str, os.PathLike, images.Encoded)
-_DECODERS = 16
 
 
 @dataclass
@@ -37,10 +33,13 @@ class Frame:
     """Then `pixels` are RGB, at the networks' size."""
 
 
-@functools.cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """One per process: a forked child has none of its parent's threads."""
-    return ThreadPoolExecutor(min(cores(), _DECODERS), "cosodrt-decode")
+@dataclass(frozen=True)
+class _Decoding:
+    """A file that another thread is still decoding."""
+
+    index: int
+    name: str
+    photo: Future[images.Photo]
 
 
 def _is_on_gpu(frame: Any) -> bool:
@@ -70,27 +69,8 @@ def _from_array(index: int, given: Any, device: Device) -> Frame:
     return Frame(index, name, pixels.shape[:2], pixels, on_gpu)
 
 
-def _from_file(index: int, source: images.Source, size: Size) -> Frame:
-    photo = images.read_photo(source, size)
-    return Frame(index, str(source), photo.size, shrink_frame(photo.pixels, size), from_file=True)
-
-
-def _from_pillow(index: int, image: Image.Image, size: Size) -> Frame:
-    """As it is in memory: turning it upright is the caller's choice."""
-    pixels = images.to_rgb(image, name := f"Frame {index}")
-    _check_array(pixels, name)
-    return Frame(index, name, (image.height, image.width), shrink_frame(pixels, size), from_file=True)
-
-
-def read_prior(given: object, name: str, size: Size) -> np.ndarray:
-    """A ready-made saliency map as logits at the networks' size."""
-    grey = masks.read_map(given) if isinstance(given, _FILE_TYPES) else np.asarray(given)
-    if grey.ndim != 2 or grey.dtype != np.uint8 or not grey.size:
-        raise InputError(
-            f"The prior of {name} is {grey.dtype} of shape {grey.shape}; expected a path or an H×W uint8 array."
-        )
-    grey = shrink_frame(grey, size).astype(np.float32)
-    return np.log((grey + 0.01) / (255.01 - grey))
+def _from_photo(index: int, name: str, photo: images.Photo) -> Frame:
+    return Frame(index, name, photo.size, photo.pixels, from_file=True)
 
 
 def one_for_each(frames: Iterable[object], priors: Sequence[object]) -> Iterable[object]:
@@ -115,7 +95,7 @@ def one_for_each(frames: Iterable[object], priors: Sequence[object]) -> Iterable
 
 
 def _check_group(frames: Any) -> None:
-    if isinstance(frames, _FILE_TYPES) or getattr(frames, "ndim", 4) != 4 or not isinstance(frames, Iterable):
+    if isinstance(frames, FILE_TYPES) or getattr(frames, "ndim", 4) != 4 or not isinstance(frames, Iterable):
         raise InputError(
             f"The frames are one {type(frames).__name__}; expected a list of paths or of H×W×3 arrays. "
             "For a single image, pass [image]."
@@ -134,14 +114,14 @@ def check_group_size(count: int) -> None:
 
 def read_frames(
     frames: Iterable[object],
-    size: Size,
+    reader: FileReader,
     device: Device,
     ahead: int,
     skip: Callable[[InputError], None] | None,
 ) -> Iterator[Frame]:
     """In order. With `skip`, an unreadable file is passed to it and left out."""
     _check_group(frames)
-    waiting: collections.deque[Frame | Future[Frame]] = collections.deque()
+    waiting: collections.deque[Frame | _Decoding] = collections.deque()
 
     fleeting = not (isinstance(frames, Sequence) or hasattr(frames, "ndim"))  # it may refill one buffer
 
@@ -149,7 +129,9 @@ def read_frames(
         while waiting and (len(waiting) > keep or isinstance(waiting[0], Frame)):
             first = waiting.popleft()
             try:
-                frame = first if isinstance(first, Frame) else first.result()
+                frame = (
+                    first if isinstance(first, Frame) else _from_photo(first.index, first.name, first.photo.result())
+                )
             except InputError as error:
                 if skip is None:
                     raise
@@ -160,10 +142,10 @@ def read_frames(
     try:
         for index, given in enumerate(frames):
             check_group_size(index + 1)
-            if isinstance(given, _FILE_TYPES):
-                waiting.append(_pool(os.getpid()).submit(_from_file, index, given, size))
+            if isinstance(given, FILE_TYPES):
+                waiting.append(_Decoding(index, str(given), reader.submit(given)))
             elif isinstance(given, Image.Image):
-                waiting.append(_from_pillow(index, given, size))
+                waiting.append(_from_photo(index, f"Frame {index}", reader.convert(given, f"Frame {index}")))
             else:
                 frame = _from_array(index, given, device)
                 if fleeting:
@@ -176,8 +158,8 @@ def read_frames(
         yield from release(0)
     finally:
         for left in waiting:
-            if isinstance(left, Future):
-                left.cancel()
+            if isinstance(left, _Decoding):
+                left.photo.cancel()
 
 
 def batches(frames: Iterable[Frame], most: int) -> Iterator[list[Frame]]:

@@ -11,8 +11,8 @@ from cosodrt import extras
 from cosodrt.bundle import Bundle
 from cosodrt.errors import BundleError, DeviceError, first_line
 from cosodrt.manifest import Network
-from cosodrt.runtime.cpu import cores
 from cosodrt.runtime.protocols import Array, Device, Runner, Tensors
+from cosodrt.runtime.resources import cores
 from cosodrt.runtime.widen import widened
 
 _CUDA = "CUDAExecutionProvider"

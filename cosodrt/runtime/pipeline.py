@@ -10,6 +10,7 @@ import numpy as np
 
 from cosodrt.errors import InputError, NumericalError
 from cosodrt.runtime import frames as reading
+from cosodrt.runtime.file_reader import FileReader
 from cosodrt.runtime.frames import Frame
 from cosodrt.runtime.protocols import Array, Axis, Tensors
 from cosodrt.runtime.stages import EMPTY_SHARE, Stages, presence
@@ -68,9 +69,12 @@ QUIET = Observer(warn=lambda message: None)
 class Pipeline:
     """A loaded model. Get one from `cosodrt.load`. Several threads may call it."""
 
-    def __init__(self, stages: Stages, backend: str, precision: str, max_batch: int) -> None:
+    def __init__(
+        self, stages: Stages, backend: str, precision: str, max_batch: int, reader: FileReader | None = None
+    ) -> None:
         self.stages, self.backend, self.precision, self.max_batch = stages, backend, precision, max_batch
         self.model, self.size, self.device = stages.method.model, stages.method.size, stages.device.name
+        self.reader = reader or FileReader(self.size)
 
     def __str__(self) -> str:
         size = f"{self.size[0]}x{self.size[1]}"
@@ -180,11 +184,11 @@ class Pipeline:
             priors = list(priors)
             frames = reading.one_for_each(frames, priors)
         batch: list[Frame] = []
-        read = reading.read_frames(frames, self.size, device, 4 * self.max_batch, observer.skip)
+        read = reading.read_frames(frames, self.reader, device, 4 * self.max_batch, observer.skip)
         for batch in reading.batches(read, self.max_batch):
             logits = None
             if priors is not None:
-                logits = np.stack([reading.read_prior(priors[frame.index], frame.name, self.size) for frame in batch])
+                logits = np.stack([self.reader.read_prior(priors[frame.index], frame.name) for frame in batch])
             with device.working():
                 image = reading.to_image(batch, self.size, device, channel_order == "bgr")
                 tensors = self.stages.encode(image, None if logits is None else device.xp.asarray(logits))

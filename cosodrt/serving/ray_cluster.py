@@ -15,7 +15,7 @@ from typing import Any
 
 from cosodrt import extras
 from cosodrt.errors import DeviceError, InputError, first_line
-from cosodrt.runtime.cpu import cores
+from cosodrt.runtime.resources import cores
 
 # Ray's switch for a single machine, on any system. It makes 127.0.0.1 the node's address, and every server binds to
 # that. Otherwise Ray binds to all interfaces, and finds its address from the route to a public DNS server.

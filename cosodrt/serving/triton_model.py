@@ -11,8 +11,8 @@ import numpy as np
 from cosodrt import images
 from cosodrt.errors import CosodrtError, InputError, first_line
 from cosodrt.loading import load
-from cosodrt.runtime.cpu import cores
 from cosodrt.runtime.pipeline import QUIET
+from cosodrt.runtime.resources import cores
 
 logger = logging.getLogger(__name__)
 INPUT, OUTPUT = "images", "maps"

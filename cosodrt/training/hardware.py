@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from cosodrt.errors import DeviceError, InputError
-from cosodrt.runtime.cpu import cores
+from cosodrt.runtime.resources import cores
 from cosodrt.runtime.selection import gpu_count, parse_device
 from cosodrt.training.views import Key, NativeViews, Views
 

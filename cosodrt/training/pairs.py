@@ -12,7 +12,8 @@ import numpy as np
 from cosodrt import images, masks
 from cosodrt.errors import InputError
 from cosodrt.images import Size
-from cosodrt.runtime.cpu import cores, shrink_frame
+from cosodrt.runtime.cpu import shrink_frame
+from cosodrt.runtime.resources import cores
 
 Progress = Callable[[str, float], AbstractContextManager[Callable[[float], None]]]
 """Given a description and a total, yields the function that counts work done."""

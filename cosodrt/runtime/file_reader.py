@@ -1,0 +1,55 @@
+"""Reading a pipeline's image files at the networks' size. Photographs are decoded on threads."""
+
+import functools
+import os
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import numpy as np
+from PIL import Image
+
+from cosodrt import images, masks
+from cosodrt.errors import InputError
+from cosodrt.images import Photo, Size
+from cosodrt.runtime.cpu import shrink_frame
+from cosodrt.runtime.resources import cores
+
+FILE_TYPES = (str, os.PathLike, images.Encoded)
+_DECODERS = 16
+
+
+@functools.cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One per process: a forked child has none of its parent's threads."""
+    return ThreadPoolExecutor(min(cores(), _DECODERS), "cosodrt-decode")
+
+
+class FileReader:
+    """Turns files and Pillow images into RGB pixels at `size`, the networks' input size."""
+
+    def __init__(self, size: Size) -> None:
+        self.size = size
+
+    def submit(self, source: images.Source) -> Future[Photo]:
+        """Start decoding a file on another thread."""
+        return _pool(os.getpid()).submit(self._read, source)
+
+    def _read(self, source: images.Source) -> Photo:
+        photo = images.read_photo(source, self.size)
+        return Photo(shrink_frame(photo.pixels, self.size), photo.size)
+
+    def convert(self, image: Image.Image, name: str) -> Photo:
+        """Take a Pillow image as it is in memory: turning it upright is the caller's choice."""
+        if not (image.height and image.width):
+            raise InputError(f"{name} has {image.width}×{image.height} pixels; expected at least one.")
+        images.check_pixel_count((image.height, image.width), name)
+        return Photo(shrink_frame(images.to_rgb(image, name), self.size), (image.height, image.width))
+
+    def read_prior(self, given: object, name: str) -> np.ndarray:
+        """Read a ready-made saliency map, from a file or an array, as logits."""
+        grey = masks.read_map(given) if isinstance(given, FILE_TYPES) else np.asarray(given)
+        if grey.ndim != 2 or grey.dtype != np.uint8 or not grey.size:
+            raise InputError(
+                f"The prior of {name} is {grey.dtype} of shape {grey.shape}; expected a path or an H×W uint8 array."
+            )
+        grey = shrink_frame(grey, self.size).astype(np.float32)
+        return np.log((grey + 0.01) / (255.01 - grey))
