@@ -73,8 +73,14 @@ def crop(image: Picture, saliency: np.ndarray, margin: int = MARGIN) -> np.ndarr
 
 
 def cutout(image: Picture, saliency: np.ndarray) -> np.ndarray:
-    """RGBA, with the map as opacity. What is wholly transparent is erased, so it cannot be brought back."""
-    return np.dstack([_pixels(image, saliency) * (saliency > 0)[..., None], saliency])
+    """RGBA, with the map as the opacity inside the mask.
+
+    Every pixel outside the mask is transparent black. Even a faint one would keep its whole colour in the file, from
+    where anyone could bring the background back.
+    """
+    layer = np.dstack([_pixels(image, saliency), saliency])
+    layer *= (mask(saliency) > 0)[..., None]
+    return layer
 
 
 def overlay(image: Picture, saliency: np.ndarray) -> np.ndarray:

@@ -38,6 +38,16 @@ def test_pictures_treat_object_and_background_apart():
     assert np.array_equal(overlay[~inside], IMAGE[~inside]) and overlay[inside, 1].mean() > IMAGE[inside, 1].mean() + 30
 
 
+@given(st.integers(0, 2**32 - 1))
+def test_a_cutout_tells_nothing_about_what_lies_outside_the_mask(seed):
+    random = np.random.default_rng(seed)
+    saliency = random.integers(0, 256, (60, 80), np.uint8)
+    outside = results.mask(saliency) == 0
+    cutout = results.cutout(IMAGE, saliency)
+    assert not cutout[outside].any()
+    np.testing.assert_array_equal(cutout[~outside], np.dstack([IMAGE, saliency])[~outside])
+
+
 def test_a_sheet_wraps_after_eight_and_takes_any_shape():
     sliver = np.zeros((1, 3000, 3), np.uint8)
     sheet = results.contact_sheet([IMAGE] * 8 + [sliver], [rectangle(0, 0, 9, 9)] * 8 + [sliver[..., 0]])
