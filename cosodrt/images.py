@@ -1,20 +1,21 @@
-"""Finding, decoding and encoding image files. Every command reads pixels through `decode`."""
+"""Finding, decoding and encoding image files. Every command reads pixels through `read_photo` or `decoded`."""
 
 import functools
 import io
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from types import ModuleType
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, PngImagePlugin, UnidentifiedImageError
+from PIL import Image, ImageFile, PngImagePlugin, UnidentifiedImageError
 
-from cosodrt import extras
+from cosodrt import colours, decoding, depth, extras, memory
+from cosodrt.decoding import opencv
+from cosodrt.depth import DeepImage
 from cosodrt.errors import CosodrtError, InputError, first_line
 
 logger = logging.getLogger(__name__)
@@ -31,16 +32,8 @@ SUFFIXES = _HEIC_SUFFIXES | {
 _UNREAD_SUFFIXES = {".jp2", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2", ".psd", ".exr"}
 _SOFTWARE = "cosodrt"
 _PNG_HEADER = 33  # bytes, to the end of the chunk that must come first
-_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
-_WHITES = (255, 1023, 4095, 65535)  # cameras keep 8, 10 or 12 bits in 16
+_MOST_PNG_TEXT = 256 << 20  # In bytes. Photoshop can write over 100 MB of a file's history into it.
+_JPEG_SUFFIXES = (".jpg", ".jpeg")
 _OVERSAMPLING = 2  # a reduced JPEG keeps this many pixels per needed one, for the antialiasing filter
 
 
@@ -65,10 +58,6 @@ class Photo(NamedTuple):
     """The upright size of the whole image."""
 
 
-def opencv() -> ModuleType:
-    return extras.require("cv2", "cpu", "Handling images, unless OpenCV is JetPack's (use --system-site-packages),")
-
-
 def is_image(path: Path) -> bool:
     """Whether a folder's entry counts as an image. A broken link does, so that it is reported."""
     if path.name.startswith(".") or path.is_dir():
@@ -81,8 +70,9 @@ def is_image(path: Path) -> bool:
 
 def _header(path: Path, formats: tuple[str, ...] | None = None) -> dict[Any, Any] | None:
     """The metadata before the pixels; None if the file is no image."""
+    readable = _formats()
     try:
-        with Image.open(path, formats=formats or _formats()) as image:
+        with Image.open(path, formats=formats or readable) as image:
             return image.info
     except Image.DecompressionBombError:
         return {}
@@ -123,22 +113,32 @@ def _formats() -> list[str]:
     """Pillow's decoders for photographs. Others, such as EPS, can start external programs."""
     if extras.installed("pillow_heif"):
         extras.require("pillow_heif", "heic", "Reading HEIC").register_heif_opener()
+    # By default Pillow takes a PNG with more than a megabyte of compressed text for an attack.
+    PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, _MOST_PNG_TEXT)
+    PngImagePlugin.MAX_TEXT_MEMORY = max(PngImagePlugin.MAX_TEXT_MEMORY, _MOST_PNG_TEXT)
     Image.init()
     return [name for name in _FORMATS if name in Image.OPEN]
 
 
+def _open_file(source: Source) -> IO[bytes]:
+    """Pillow gets an open file, because given a path it maps an uncompressed TIFF and scrambles one on its side."""
+    if isinstance(source, Encoded):
+        return io.BytesIO(source.data)
+    if str(source).lower().endswith(_JPEG_SUFFIXES):
+        # One read in place of several, as a thread has to queue for the interpreter's lock again after each.
+        with io.FileIO(source) as file:
+            return io.BytesIO(file.readall())
+    return Path(source).open("rb")
+
+
 @contextmanager
-def opened(source: Source) -> Iterator[Image.Image]:
+def opened(source: Source) -> Iterator[ImageFile.ImageFile]:
     """An image of which only the header has been read. Any failure inside the block names the file."""
     try:
-        # Given a path, Pillow maps an uncompressed TIFF into memory, and scrambles one that lies on its side.
-        with (
-            io.BytesIO(source.data) if isinstance(source, Encoded) else Path(source).open("rb") as file,
-            Image.open(file, formats=_formats()) as image,
-        ):
+        with _open_file(source) as file, Image.open(file, formats=_formats()) as image:
             check_pixel_count((image.height, image.width), source)
             yield image
-    except (CosodrtError, MemoryError):
+    except CosodrtError:
         raise
     except Image.DecompressionBombError as error:
         raise InputError(
@@ -151,85 +151,55 @@ def opened(source: Source) -> Iterator[Image.Image]:
             f"{source} is not a readable image; expected JPEG, PNG, WebP, TIFF or BMP. Replace or remove it."
         ) from error
     except Exception as error:  # Pillow's decoders raise many types on damaged data
+        if memory.is_exhausted(error):
+            raise memory.exhausted_by(source) from error
         raise InputError(f"Cannot read {source}: {first_line(error)}. Replace or remove it.") from error
 
 
-def _orientation(image: Image.Image) -> int:
-    """Not `ImageOps.exif_transpose`: that also rewrites the other tags, and fails on cameras' odd ones."""
-    try:
-        return image.getexif().get(ExifTags.Base.Orientation, 1)
-    except SyntaxError:  # Pillow's word for a block that is not EXIF
-        return 1
+@contextmanager
+def decoded(source: Source) -> Iterator[Image.Image | DeepImage]:
+    """Yield a file's upright image in its own mode. Other large images wait while the block holds this one."""
+    with opened(source) as image, memory.room_to_decode(image.width * image.height):
+        yield decoding.load(image, source)
 
 
-def _check_tiff(image: Image.Image, name: object) -> None:
-    """Pillow decodes two rare layouts wrongly, with no error."""
-    tags, tag = getattr(image, "tag_v2", {}), ExifTags.Base
-    planar = tags.get(tag.PlanarConfiguration) == 2 and tags.get(tag.Compression, 1) == 1 and image.mode == "RGB"
-    if 16 in tags.get(tag.BitsPerSample, ()) and (planar or tags.get(tag.PhotometricInterpretation) == 0):
-        layout = "a plane for each colour" if planar else "0 as white"
-        raise InputError(f"{name} is a 16-bit TIFF with {layout}, which cannot be read. Save it as PNG.")
+def upright_size(source: Source) -> Size:
+    with opened(source) as image:
+        if image.format == "TIFF":  # Versions of Pillow differ in whether they turn its size before it is loaded.
+            image.load()
+        return (image.width, image.height) if decoding.is_sideways(image) else (image.height, image.width)
 
 
-def decode(source: Source, needed: Size | None = None) -> tuple[Image.Image, Size]:
-    """An upright image in its file's own mode, and its full upright size.
+def to_rgb(image: Image.Image | DeepImage, name: object, bit_depth: int | None = None) -> np.ndarray:
+    """Return H×W×3 uint8 pixels as a viewer shows them: in sRGB, with transparent parts laid on white."""
+    if isinstance(image, Image.Image) and depth.is_deep(image):
+        image = DeepImage.from_pillow(image)
+    if isinstance(image, DeepImage):
+        image = depth.photograph_to_8_bits(image, name, bit_depth)
+    return colours.to_srgb(image)
 
-    With `needed`, a large JPEG is decoded at a fraction of its size that still leaves enough pixels.
+
+def read_photo(source: Source, needed: Size | None = None, bit_depth: int | None = None) -> Photo:
+    """Read a photograph as upright RGB pixels.
+
+    Args:
+        source: A path, or a file's bytes.
+        needed: If given, a large JPEG is decoded at a fraction of its size that still leaves enough pixels.
+        bit_depth: How many bits hold the picture, if the file has more than 8. By default, all that it declares.
     """
     with opened(source) as image:
-        whole = image.size
+        width, height = image.size
         if needed:
             image.draft(None, (_OVERSAMPLING * max(needed),) * 2)
-        reduced = image.size != whole
-        _check_tiff(image, source)
-        image.load()  # this turns a TIFF upright, and drops its tag
-        orientation = _orientation(image)
-        width, height = whole if reduced else image.size
-        upright = image.transpose(_UPRIGHT[orientation]) if orientation in _UPRIGHT else image
-        return upright, (width, height) if orientation in (5, 6, 7, 8) else (height, width)
-
-
-def to_8_bits(image: Image.Image, name: object, whites: Sequence[int] = (65535,)) -> Image.Image:
-    """Rescale deep grey images, which Pillow's `convert` would clip. Integers take the first white that covers them."""
-    if not image.mode.startswith(("I", "F")):
-        return image
-    values = np.asarray(image, np.float32)
-    low, high = values.min(), values.max()
-    white = 1 if image.mode == "F" else next((white for white in whites if high <= white), whites[-1])
-    if not (low >= 0 and high <= white):
-        raise InputError(
-            f"{name} has values from {low:g} to {high:g}; expected 0 to {white}. Save it with 8 or 16 bits."
-        )
-    return Image.fromarray(np.rint(values * (255 / white)).astype(np.uint8))
-
-
-@functools.lru_cache(16)
-def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
-    """None for sRGB itself, which most profiles are, and for one that a viewer would ignore too."""
-    try:
-        transform = ImageCms.buildTransform(io.BytesIO(profile), ImageCms.createProfile("sRGB"), mode, "RGB")
-    except ImageCms.PyCMSError:
-        return None
-    trial = Image.frombytes(mode, (16, 16), np.random.default_rng(0).bytes(1024))
-    change = np.asarray(transform.apply(trial), int) - np.asarray(trial.convert("RGB"))
-    return transform if np.abs(change).mean() > 1 else None
-
-
-def to_rgb(image: Image.Image, name: object) -> np.ndarray:
-    """As a viewer shows it: in sRGB, with transparent parts laid on white."""
-    profile, image = image.info.get("icc_profile"), to_8_bits(image, name, _WHITES)
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    if image.mode not in ("RGB", "L", "CMYK"):
-        image = image.convert("RGB")
-    if isinstance(profile, bytes) and (transform := _to_srgb(profile, image.mode)):
-        image = transform.apply(image)
-    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
-
-
-def read_photo(source: Source, needed: Size | None = None) -> Photo:
-    image, size = decode(source, needed)
-    return Photo(to_rgb(image, source), size)
+        is_reduced = image.size != (width, height)
+        with memory.room_to_decode(image.width * image.height):
+            if decoding.is_plain_jpeg(image):
+                pixels = decoding.read_plain_jpeg(image, round(width / image.width))
+            else:
+                pixels = to_rgb(decoding.load(image, source), source, bit_depth)
+        if not is_reduced:
+            return Photo(pixels, (pixels.shape[0], pixels.shape[1]))
+        return Photo(pixels, (width, height) if decoding.is_sideways(image) else (height, width))
 
 
 @functools.cache

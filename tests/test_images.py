@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import ExifTags, Image, ImageCms
+from PIL import ExifTags, Image, ImageCms, PngImagePlugin
 
-from cosodrt import images
+from cosodrt import colours, images
 from cosodrt.errors import InputError, MissingExtraError
 from cosodrt.runtime.cpu import shrink_frame
 
@@ -56,23 +56,39 @@ def test_formats_and_modes(clean, mode, kind, options, allowed):
     assert error(images.read_photo(saved(image, kind, **options)).pixels, image.convert("RGB")) <= allowed
 
 
-@pytest.mark.parametrize("kind", ["PNG", "TIFF"])
-def test_16_bit_grey_is_rescaled(clean, kind):
-    grey = clean.convert("L")
-    deep = Image.fromarray(np.asarray(grey).astype(np.uint16) * 257)
-    assert error(images.read_photo(saved(deep, kind)).pixels, grey.convert("RGB")) == 0
+@pytest.mark.parametrize("needed", [None, (64, 64), (32, 32), (16, 16)])
+@pytest.mark.parametrize(
+    ("mode", "options"),
+    [("RGB", {}), ("RGB", {"progressive": True}), ("RGB", {"subsampling": 0}), ("RGB", {"keep_rgb": True}), ("L", {})],
+)
+def test_a_jpeg_has_the_same_pixels_whichever_library_decodes_it(clean, mode, options, needed):
+    """Bytes after its end, as phones append, send a JPEG to Pillow instead of OpenCV."""
+    plain = saved(clean.crop((0, 0, 397, 263)).convert(mode), "JPEG", **options)
+    found = images.read_photo(plain, needed)
+    expected = images.read_photo(images.Encoded(plain.data + b"a short film", "motion.jpg"), needed)
+    assert found.size == expected.size == (263, 397)
+    np.testing.assert_array_equal(found.pixels, expected.pixels)
 
 
-@pytest.mark.parametrize("bits", [8, 10, 12])
-def test_fewer_bits_in_a_16_bit_file_are_not_black(clean, bits):
-    grey = clean.convert("L")
-    deep = Image.fromarray(np.rint(np.asarray(grey) / 255 * (2**bits - 1)).astype(np.uint16))
-    assert error(images.read_photo(saved(deep, "PNG")).pixels, grey.convert("RGB")) == 0
+@pytest.mark.parametrize("kind", ["text", "compressed text", "compressed XMP"])
+def test_megabytes_of_text_do_not_spoil_a_png(clean, kind, tmp_path):
+    info, history = PngImagePlugin.PngInfo(), "<rdf:li>x</rdf:li>" * 200_000
+    if kind == "compressed XMP":
+        info.add_itxt("XML:com.adobe.xmp", history, zip=True)
+    else:
+        info.add_text("Comment", history, zip=kind != "text")
+    clean.save(tmp_path / "download", "PNG", pnginfo=info)
+    np.testing.assert_array_equal(images.read_photo(*images.list_images(tmp_path)).pixels, clean)
 
 
-def test_a_16_bit_tiff_that_would_come_out_negative_is_refused():
-    with pytest.raises(InputError, match="0 as white"):
-        images.read_photo(saved(Image.new("I;16", (8, 8)), "TIFF", tiffinfo={262: 0}))
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "P", "L"])
+def test_a_large_image_is_converted_in_bands_to_the_same_pixels(clean, mode, monkeypatch):
+    image = clean.convert(mode)
+    if mode == "P":
+        image.info["transparency"] = image.getpixel((0, 0))
+    expected = images.to_rgb(image, "photo")
+    monkeypatch.setattr(colours, "_BAND_PIXELS", 7 * image.width)
+    np.testing.assert_array_equal(images.to_rgb(image, "photo"), expected)
 
 
 @pytest.mark.parametrize("mode", ["RGB", "RGBA"])
@@ -120,6 +136,7 @@ def test_every_orientation_comes_upright(clean, orientation, kind, needed):
     stored = clean.transpose(STORED_AS[orientation]) if orientation > 1 else clean
     photo = images.read_photo(saved(stored, kind, exif=exif, **({} if kind == "TIFF" else {"quality": 95})), needed)
     assert photo.size == (clean.height, clean.width)
+    assert images.upright_size(saved(stored, kind, exif=exif)) == photo.size
     assert (photo.pixels.shape[:2] != photo.size) == (kind == "JPEG" and needed is not None)
     assert error(shrink_frame(photo.pixels, (32, 32)), shrink_frame(np.asarray(clean), (32, 32))) < 1.5
 

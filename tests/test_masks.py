@@ -1,5 +1,6 @@
 import io
 
+import cv2
 import numpy as np
 import pytest
 from hypothesis import given
@@ -10,6 +11,7 @@ from PIL import ExifTags, Image
 from cosodrt.errors import InputError
 from cosodrt.images import Encoded
 from cosodrt.masks import listing, pair_by_stem, read_map, read_mask
+from tests.deep_files import png, tiff
 
 SHAPE = np.tri(5, 7, dtype=bool)
 
@@ -37,6 +39,19 @@ FORMS = {
     "16-bit": lambda m: saved(m * np.uint16(65535)),
     "16-bit 0/255": lambda m: saved(m * np.uint16(255)),
     "16-bit 0/1": lambda m: saved(m * np.uint16(1)),
+    "16-bit 0/1023": lambda m: saved(m * np.uint16(1023)),
+    "16-bit RGB": lambda m: png(np.dstack([m * np.uint16(65535)] * 3)),
+    "16-bit RGB 0/255": lambda m: png(np.dstack([m * np.uint16(255)] * 3)),
+    "16-bit RGB 0/1": lambda m: tiff(np.dstack([m * np.uint16(1)] * 3)),
+    "16-bit red 0/255": lambda m: png(m[..., None] * np.uint16([255, 0, 0])),
+    "16-bit RGBA 0/255": lambda m: png(m[..., None] * np.uint16([255, 255, 255, 0]) + np.uint16([0, 0, 0, 65535])),
+    "16-bit white layer": lambda m: png(m[..., None] * np.uint16([0, 0, 0, 65535]) + np.uint16([65535] * 3 + [0])),
+    "32-bit": lambda m: tiff(m * np.int32(255)),
+    "boolean array": tiff,
+    "boolean array, compressed": lambda m: tiff(m, compression="zlib", metadata=None),
+    "boolean array, 0 as black": lambda m: tiff(m, photometric="minisblack"),
+    "1-bit TIFF": lambda m: saved(m, "TIFF"),
+    "1-bit TIFF, 0 as white": lambda m: saved(m, "TIFF", tiffinfo={ExifTags.Base.PhotometricInterpretation: 0}),
     "float": lambda m: saved(m * np.float32(1), "TIFF"),
     "float 0/255": lambda m: saved(m * np.float32(255), "TIFF"),
     "BMP": lambda m: saved(painted(m, 0, 255), "BMP"),
@@ -72,12 +87,81 @@ def test_the_shape_is_found_in_whichever_channel_holds_it(colours):
     np.testing.assert_array_equal(read_mask(saved(painted(SHAPE, *colours))), SHAPE * 255)
 
 
-@given(arrays(np.uint8, (3, 4)), st.sampled_from([read_mask, read_map]))
-def test_soft_values_survive_every_depth_and_mode(grey, read):
+def every_depth_and_mode(grey):
+    deep, opaque = grey * np.uint16(257), np.full_like(grey, 255)
+    yield from map(saved, (grey, deep, grey.astype(np.uint16), np.dstack([grey] * 3), np.dstack([grey] * 3 + [opaque])))
+    yield from map(png, (np.dstack([deep] * 3), np.dstack([grey.astype(np.uint16)] * 3)))
+    yield saved(grey / np.float32(255), "TIFF")
+
+
+@given(arrays(np.uint8, (3, 4)))
+def test_a_maps_values_survive_every_depth_and_mode(grey):
     grey[0, 0] = 255
-    opaque = np.full_like(grey, 255)
-    for pixels in (grey, grey * np.uint16(257), np.dstack([grey] * 3), np.dstack([grey] * 3 + [opaque])):
-        np.testing.assert_array_equal(read(saved(pixels)), grey)
+    for file in every_depth_and_mode(grey):
+        np.testing.assert_array_equal(read_map(file), grey)
+
+
+def disc(radius, side=96):
+    return np.hypot(*(np.indices((side, side)) - side / 2)) < radius
+
+
+@given(st.integers(6, 40), st.floats(0.4, 8))
+def test_a_masks_soft_edge_survives_every_depth_and_mode(radius, blur):
+    grey = cv2.GaussianBlur(disc(radius) * np.uint8(255), (0, 0), min(blur, radius / 3))
+    for file in every_depth_and_mode(grey):
+        np.testing.assert_array_equal(read_mask(file), grey)
+
+
+@given(st.integers(6, 40), st.integers(20, 100))
+def test_a_jpegs_noise_is_not_taken_for_classes(radius, quality):
+    file = saved(disc(radius) * np.uint8(255), "JPEG", quality=quality)
+    np.testing.assert_array_equal(read_mask(file), Image.open(io.BytesIO(file.data)))
+
+
+@pytest.mark.parametrize(
+    "grey",
+    [
+        np.maximum(disc(20) * 255, disc(30) * 128),
+        np.pad(np.pad(np.full((9, 9), 255), ((0, 0), (1, 0)), constant_values=64), 5),
+        cv2.resize(disc(30) * np.uint8(255), None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA),
+    ],
+    ids=["trimap", "one soft side", "halved"],
+)
+def test_a_few_levels_around_the_object_are_its_edge(grey):
+    np.testing.assert_array_equal(read_mask(saved(grey.astype(np.uint8))), grey)
+
+
+@given(st.integers(1, 254), st.integers(5, 35), st.integers(1, 8), st.booleans())
+def test_a_class_inside_a_rim_to_ignore_is_refused_in_every_form(number, radius, rim, second_class):
+    labels = np.where(disc(radius), number, disc(radius + rim) * 255).astype(np.uint8)
+    labels[:6, :6] = 7 * second_class
+    wide = np.where(labels == 255, 65535, labels.astype(np.uint16))
+    for file in (*every_depth_and_mode(labels), saved(wide), png(np.dstack([wide] * 3))):
+        with pytest.raises(InputError, match=r"class numbers.*object white"):
+            read_mask(file)
+
+
+@pytest.mark.parametrize("kind", ["speck", "thin line", "ignored patch", "no background", "254 to ignore"])
+def test_other_maps_of_classes_are_refused(kind):
+    labels = np.zeros((40, 40), np.uint8)
+    if kind == "speck":
+        labels[9:12, 9:12], labels[10, 10] = 255, 15
+    elif kind == "thin line":
+        labels[9:12, 5:30], labels[10, 4:31] = 255, 2
+    else:
+        labels[:] = kind == "no background"
+        labels[5:20, 5:20], labels[30:, 30:] = 15, 254 if kind == "254 to ignore" else 255
+    with pytest.raises(InputError, match="pixels to ignore"):
+        read_mask(saved(labels))
+
+
+@pytest.mark.parametrize("bits", [10, 12])
+def test_a_map_with_fewer_bits_than_its_file_needs_its_depth_stated(bits):
+    grey = np.arange(256, dtype=np.uint8).reshape(16, 16)
+    file = saved(np.rint(grey / 255 * (2**bits - 1)).astype(np.uint16))
+    with pytest.raises(InputError, match="--bit-depth"):
+        read_map(file)
+    np.testing.assert_array_equal(read_map(file, bits), grey)
 
 
 def test_a_faint_map_stays_faint_and_a_binary_one_is_scaled():

@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import numpy as np
 from PIL import Image
 
-from cosodrt import images, masks
+from cosodrt import images, masks, memory
 from cosodrt.errors import InputError
 from cosodrt.images import Photo, Size
 from cosodrt.runtime.cpu import shrink_frame
@@ -18,23 +18,27 @@ _DECODERS = 16
 
 
 @functools.cache
-def _pool(process: int) -> ThreadPoolExecutor:
+def _pool(process: int, threads: int) -> ThreadPoolExecutor:
     """One per process: a forked child has none of its parent's threads."""
-    return ThreadPoolExecutor(min(cores(), _DECODERS), "cosodrt-decode")
+    return ThreadPoolExecutor(threads, "cosodrt-decode")
 
 
 class FileReader:
-    """Turns files and Pillow images into RGB pixels at `size`, the networks' input size."""
+    """Turns files and Pillow images into RGB pixels at `size`, the networks' input size.
 
-    def __init__(self, size: Size) -> None:
-        self.size = size
+    `bit_depth` and `threads` are those of `cosodrt.load`.
+    """
+
+    def __init__(self, size: Size, bit_depth: int | None = None, threads: int | None = None) -> None:
+        self.size, self.bit_depth = size, bit_depth
+        self._threads = min(threads or cores(), _DECODERS)
 
     def submit(self, source: images.Source) -> Future[Photo]:
-        """Start decoding a file on another thread."""
-        return _pool(os.getpid()).submit(self._read, source)
+        """Start decoding a file on another thread. Large files take turns, so that they fit in memory."""
+        return _pool(os.getpid(), self._threads).submit(self._read, source)
 
     def _read(self, source: images.Source) -> Photo:
-        photo = images.read_photo(source, self.size)
+        photo = images.read_photo(source, self.size, self.bit_depth)
         return Photo(shrink_frame(photo.pixels, self.size), photo.size)
 
     def convert(self, image: Image.Image, name: str) -> Photo:
@@ -42,11 +46,13 @@ class FileReader:
         if not (image.height and image.width):
             raise InputError(f"{name} has {image.width}×{image.height} pixels; expected at least one.")
         images.check_pixel_count((image.height, image.width), name)
-        return Photo(shrink_frame(images.to_rgb(image, name), self.size), (image.height, image.width))
+        with memory.working_on(name):
+            pixels = images.to_rgb(image, name, self.bit_depth)
+        return Photo(shrink_frame(pixels, self.size), (image.height, image.width))
 
     def read_prior(self, given: object, name: str) -> np.ndarray:
         """Read a ready-made saliency map, from a file or an array, as logits."""
-        grey = masks.read_map(given) if isinstance(given, FILE_TYPES) else np.asarray(given)
+        grey = masks.read_map(given, self.bit_depth) if isinstance(given, FILE_TYPES) else np.asarray(given)
         if grey.ndim != 2 or grey.dtype != np.uint8 or not grey.size:
             raise InputError(
                 f"The prior of {name} is {grey.dtype} of shape {grey.shape}; expected a path or an H×W uint8 array."

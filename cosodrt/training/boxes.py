@@ -67,7 +67,7 @@ def read_boxes(file: Path, folder: Path, files: Sequence[Path]) -> list[Boxes | 
     kinds = {category: kind for kind, category in enumerate(categories, 1)}
 
     def table(path: Path) -> Boxes:
-        height, width = images.decode(path, (1, 1))[1]
+        height, width = images.upright_size(path)
         rows = [
             (kinds[box.category_id], box.score, y / height, x / width, (y + h) / height, (x + w) / width)
             for box in by_image[listed[path]]

@@ -26,9 +26,10 @@ class Pair(NamedTuple):
     image: Path
     mask: Path
 
-    def read(self, size: Size | None = None, longest: int = 512) -> np.ndarray:
+    def read(self, size: Size | None = None, bit_depth: int | None = None, longest: int = 512) -> np.ndarray:
         """H×W×4 uint8: RGB and the mask. Without `size`, at its own shape but no side over `longest`."""
-        photo, mask = images.read_photo(self.image, size or (longest, longest)), masks.read_mask(self.mask)
+        photo = images.read_photo(self.image, size or (longest, longest), bit_depth)
+        mask = masks.read_mask(self.mask)
         height, width = photo.size
         if mask.shape != photo.size:
             raise InputError(

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from cosodrt.depth import check_bit_depth
 from cosodrt.errors import InputError, WeightsError
 from cosodrt.images import Size
 
@@ -38,6 +39,7 @@ class Settings:
     boxes: Path | None = None
     architecture: str | None = None
     size: Size | None = None
+    bit_depth: int | None = None
     epochs: int | None = None
     batch: int | None = None
     accumulate: int | None = None
@@ -59,6 +61,7 @@ class Settings:
             raise InputError(f"--validation is {self.validation}; expected a share from 0 to under 1.")
         if self.weights and not self.weights.is_file():
             raise WeightsError(f"The weights {self.weights} are not a file. Check the path.")
+        check_bit_depth(self.bit_depth)
         self._check_combination()
 
     def _check_combination(self) -> None:

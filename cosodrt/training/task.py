@@ -48,14 +48,15 @@ class Job:
         """This reads every file of the split, so that a bad one stops the run before its first step."""
         if self.settings.picture_size:
             return kind(self.shelf(split), seed)
-        for _ in read_each(split.pairs, Pair.read, self.progress):
+        bit_depth = self.settings.bit_depth
+        for _ in read_each(split.pairs, lambda pair: pair.read(bit_depth=bit_depth), self.progress):
             pass
-        return NativeViews(split.pairs, seed)
+        return NativeViews(split.pairs, seed, bit_depth)
 
     def shelf(self, split: Split) -> Shelf:
-        size = self.settings.picture_size
-        pictures = read_each(split.pairs, lambda pair: pair.read(size), self.progress)
-        return Shelf(self.cache, "pictures", split.fingerprint, size).fill(len(split.pairs), pictures)
+        size, bit_depth = self.settings.picture_size, self.settings.bit_depth
+        pictures = read_each(split.pairs, lambda pair: pair.read(size, bit_depth), self.progress)
+        return Shelf(self.cache, "pictures", split.fingerprint, size, bit_depth).fill(len(split.pairs), pictures)
 
 
 class Task(ABC):

@@ -58,10 +58,11 @@ class NativeViews:
 
     pairs: Sequence[Pair]
     seed: int | None
+    bit_depth: int | None = None
 
     def __len__(self) -> int:
         return len(self.pairs)
 
     def __getitem__(self, key: Key) -> np.ndarray:
-        picture = self.pairs[key[1]].read()
+        picture = self.pairs[key[1]].read(bit_depth=self.bit_depth)
         return picture if self.seed is None else mirrored(picture, np.random.default_rng([self.seed, *key]))
