@@ -1,9 +1,11 @@
-"""The user's cache folder. All in it can be made again."""
+"""The user's cache folder. All in it can be made again, and a cache that holds what a run needs may be read-only."""
 
 import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from filelock import BaseFileLock, FileLock
+from filelock import FileLock
 
 
 def root() -> Path:
@@ -13,15 +15,35 @@ def root() -> Path:
 
 
 def folder(name: str) -> Path:
-    path = root() / name
+    """Return a folder of the cache to write into, or raise an OSError that says how to get one."""
+    path, remedy = root() / name, "Set COSODRT_CACHE to a writable folder."
     try:
         path.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        message = f"Cannot make the cache folder {path} ({error.strerror}). Set COSODRT_CACHE to a writable folder."
-        raise OSError(message) from error
+        raise OSError(f"Cannot make the cache folder {path} ({error.strerror}). {remedy}") from error
+    if not os.access(path, os.W_OK):
+        raise OSError(f"Cannot write to the cache folder {path}, which is read-only. {remedy}")
     return path
 
 
-def lock(name: str) -> BaseFileLock:
-    """Held while an entry is made, so that a second process waits for it instead of making it too."""
-    return FileLock(folder("locks") / f"{name}.lock")
+def scratch_folder() -> Path | None:
+    """Return where large temporary files go, as the `dir` that `tempfile` takes.
+
+    The cache comes first, because the system's temporary folder may lie in memory.
+    """
+    with suppress(OSError):
+        return folder("spill")
+    return None
+
+
+@contextmanager
+def lock(name: str) -> Iterator[None]:
+    """Hold this while an entry is made, so that a second process waits for it instead of making it too.
+
+    Where no lock can be had, as in a read-only cache, the block runs without one. That is safe, since every entry
+    appears whole or not at all.
+    """
+    with ExitStack() as held:
+        with suppress(OSError):
+            held.enter_context(FileLock(folder("locks") / f"{name}.lock"))
+        yield

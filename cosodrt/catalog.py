@@ -13,11 +13,15 @@ VGG16 = HubFile(
     "timm/vgg16.tv_in1k",
     "b8d8aa2dd860af9233c8c67385a8097fd6c35d3f",
     "57b026918159a6bf9faf8405c3a551903768e7138989d9c6224a14227203fad8",
+    used_tensors=r"features\.",
+    used_tensors_sha256="095be582c40e93bb1362ffe2e0133be3af9d6449c9c35d656f0e94d5053f8f2c",
 )
 DINOV2_S = HubFile(
     "facebook/dinov2-small",
     "ed25f3a31f01632728cabb09d1542f84ab7b0056",
     "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
+    used_tensors=r"embeddings\.(cls_token|position_embeddings|patch_embeddings\.)|encoder\.layer\.|layernorm\.",
+    used_tensors_sha256="8a925cafe0c5c1594fc03405f39c1f1ead0330292ff7d32c9fdb04bbf77a55c7",
 )
 _HEADS = Path(__file__).parent / "models" / "heads"
 
@@ -34,6 +38,7 @@ class Model:
     backbone: HubFile | None = None
     head: Path | None = None
     """Default weights. A model that has them is small enough to carry its weights in the bundle."""
+    head_sha256: str = ""
     marker: bytes | None = None
     """A tensor name by which a safetensors file is known as this model's head."""
 
@@ -60,6 +65,7 @@ MODELS = {
             grouping=Grouping("head", centre=False, rounds=3, consensus=2),
             backbone=DINOV2_S,
             head=_HEADS / "group_head.safetensors",
+            head_sha256="c1eccf8e490e953b2468dc4e7e29432fd1fcb4a4ebe236cbbd0e136081f71e62",
             marker=b'"probe.weight"',
         ),
         Model(
@@ -70,6 +76,7 @@ MODELS = {
             _GATE,
             VGG16,
             head=_HEADS / "slim_head.safetensors",
+            head_sha256="1263fdd04c26f7d1b3d8f300ac5b904a92501a45ea65869012115714e539bf96",
             marker=b'"lateral.0.0.weight"',
         ),
         Model(

@@ -1,5 +1,6 @@
 """`cosodrt.load`: from a model's name or a bundle to a pipeline."""
 
+import functools
 import logging
 import os
 import shutil
@@ -10,12 +11,14 @@ from msgspec.structs import replace
 
 from cosodrt import cache, catalog, extras
 from cosodrt.bundle import Bundle, open_bundle
+from cosodrt.depth import check_bit_depth
 from cosodrt.engines.builder import check_batch, default_batch
 from cosodrt.errors import BundleError, InputError
 from cosodrt.images import Size
 from cosodrt.recipe import PathLike, Recipe, parse_size
-from cosodrt.runtime import cpu, selection
+from cosodrt.runtime import cpu, forking, resources, selection
 from cosodrt.runtime.cuda import CudaDevice
+from cosodrt.runtime.file_reader import FileReader
 from cosodrt.runtime.onnx_runner import onnx_runner
 from cosodrt.runtime.pipeline import Pipeline
 from cosodrt.runtime.protocols import Device, Runner
@@ -41,16 +44,18 @@ def cached_bundle(recipe: Recipe, precision: ExportPrecision, build: bool = True
                 return open_bundle(folder)
             except BundleError as error:
                 logger.warning("Discarding a damaged bundle in the cache. %s", error)
+                cache.folder("bundles")  # If the cache is read-only, this says what to do.
                 shutil.rmtree(folder)
         if not build:
             raise BundleError(
                 f"{recipe.model.name} is not in the cache, and --no-build forbids exporting it. "
                 "Run once without --no-build, or give a bundle from `cosodrt export`."
             )
+        cache.folder("bundles")  # A read-only cache fails here, before the long work.
+        logger.info("Exporting %s into %s. This happens once.", recipe.model.name, folder)
         require_pytorch(f"Exporting {recipe.model.name} (a ready bundle does not need this)")
         from cosodrt.export.exporter import export
 
-        logger.info("Exporting %s into %s. This happens once.", recipe.model.name, folder)
         return export(recipe, folder, precision)
 
 
@@ -70,8 +75,17 @@ def _open(model: PathLike, size: int | str | Size | None, precision: str | None)
     return bundle
 
 
+@functools.cache
+def _keep_pytorch_usable_in_children() -> None:
+    """A forked child lacks OpenMP's threads, and would wait for them for ever. With one thread it needs none."""
+    import torch
+
+    forking.after_fork(lambda: torch.set_num_threads(1))
+
+
 def _in_pytorch(recipe: Recipe, device: Device) -> tuple[Size, dict[str, Runner]]:
     require_pytorch("The torch back end")
+    _keep_pytorch_usable_in_children()
     from cosodrt.models.assembly import assemble
     from cosodrt.models.runner import torch_runners
 
@@ -90,6 +104,7 @@ def load(
     *,
     weights: PathLike | None = None,
     backbone: PathLike | None = None,
+    custom_backbone: bool = False,
     backend: str = "auto",
     device: str = "auto",
     size: int | str | Size | None = None,
@@ -98,6 +113,7 @@ def load(
     crf: bool | None = None,
     max_batch: int | None = None,
     threads: int | None = None,
+    bit_depth: int | None = None,
     build: bool = True,
     trust_engines: bool = False,
 ) -> Pipeline:
@@ -107,6 +123,7 @@ def load(
         model: A model's name or a bundle's folder. By default `coeg-dino`, or the model that `weights` are for.
         weights: A checkpoint, recognised by its content.
         backbone: A folder with the backbone's `model.safetensors`, in place of the hub's.
+        custom_backbone: Let `backbone` hold other weights than the published ones, such as fine-tuned ones.
         backend: "auto", "tensorrt", "onnxruntime" or "torch".
         device: "auto", "cpu", "cuda" or "cuda:N".
         size: The networks' input, as a side or (height, width).
@@ -114,10 +131,16 @@ def load(
         ranking: Switch manifold ranking on or off. By default, as the model has it.
         crf: Likewise for the CRF.
         max_batch: The most images that run at once. It bounds memory, not the group.
-        threads: For ONNX Runtime on the CPU. By default, every core that the process may use.
+        threads: For decoding files, and for ONNX Runtime on the CPU. By default, one for each core that the process
+            may use, within a container's CPU quota.
+        bit_depth: How many bits hold the picture in files that have more than 8, such as 12 in a camera's 16-bit
+            files. By default, all that each file declares.
         build: If false, fail rather than export or build.
         trust_engines: Also load engines that this user did not build. They are native code.
     """
+    check_bit_depth(bit_depth)
+    resources.check_threads(threads)
+    resources.limit_library_threads()
     backend, where = selection.select(backend, device)
     source: Recipe | Bundle
     if model is None or (isinstance(model, str) and model in catalog.MODELS):
@@ -125,7 +148,7 @@ def load(
             raise InputError(
                 f"The precision is '{precision}'; expected fp16 or fp32. For others, see `cosodrt calibrate`."
             )
-        source = Recipe.choose(model, weights, backbone, size)
+        source = Recipe.choose(model, weights, backbone, size, custom_backbone)
         planned = source.method(source.size or (256, 256))
     else:
         source = _open(model, size, precision)
@@ -158,4 +181,7 @@ def load(
                 running += " widened to fp32" if running == "fp16" else " simulated in fp32"
 
     max_batch = max_batch or _usual_batch(method.size, runners, backend, where)
-    return Pipeline(Stages(replace(method, refinement=refinement), runners, where), backend, running, max_batch)
+    stages = Stages(replace(method, refinement=refinement), runners, where)
+    if where.gpu is not None:
+        forking.never_freed_by_children(stages)
+    return Pipeline(stages, backend, running, max_batch, FileReader(method.size, bit_depth, threads))

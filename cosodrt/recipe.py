@@ -3,15 +3,17 @@
 import hashlib
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from cosodrt import __version__, cache, catalog
+from cosodrt import __version__, cache, catalog, extras
 from cosodrt.bundle import Bundle
 from cosodrt.errors import InputError, WeightsError
 from cosodrt.files import sha256, write_atomically
+from cosodrt.hub import check_custom_backbone
 from cosodrt.images import Size
 from cosodrt.manifest import FORMAT, MAX_SIDE, MIN_SIDE, Method, Source
 
@@ -39,6 +41,8 @@ class Recipe:
     """A local file in place of the hub's."""
     size: Size | None = None
     """None leaves it to the network."""
+    custom_backbone: bool = False
+    """Whether `backbone` may hold other weights than the published ones."""
 
     @classmethod
     def choose(
@@ -47,8 +51,10 @@ class Recipe:
         weights: PathLike | None = None,
         backbone: PathLike | None = None,
         size: int | str | Size | None = None,
+        custom_backbone: bool = False,
     ) -> "Recipe":
         """Check a user's options, and fill in the defaults."""
+        check_custom_backbone(backbone, custom_backbone)
         given = None if weights is None else Path(weights)
         if given and not given.is_file():
             raise WeightsError(f"The weights {given} are not a file. Check the path.")
@@ -63,7 +69,7 @@ class Recipe:
             if model.backbone is None:
                 raise InputError(f"{model.name} has its backbone inside its weights. Leave --backbone out.")
             local = model.backbone.local(Path(backbone))
-        return cls(model, file, local, None if size is None else parse_size(size))
+        return cls(model, file, local, None if size is None else parse_size(size), custom_backbone)
 
     @classmethod
     def behind(cls, bundle: Bundle, weights: PathLike | None = None, backbone: PathLike | None = None) -> "Recipe":
@@ -81,12 +87,21 @@ class Recipe:
             backbone = _recall(manifest.sources["backbone"])
         recipe = cls.choose(manifest.model, weights, backbone, manifest.size)
         for role, found in recipe.sources.items():
-            if found.sha256 != (expected := manifest.sources[role]).sha256:
+            expected = manifest.sources[role]
+            if role == "backbone" and recipe._is_published(expected):
+                if found.sha256 != expected.sha256:
+                    recipe.backbone_file()  # This refuses the file unless it holds the published weights.
+            elif found.sha256 != expected.sha256:
                 raise WeightsError(
                     f"{found.name} has SHA-256 {found.sha256[:12]}…, but {bundle.folder} was exported from "
                     f"{expected.name}, {expected.sha256[:12]}…. Give that file with --{role}."
                 )
+            elif role == "backbone":  # The bundle itself vouches for this file.
+                recipe = replace(recipe, custom_backbone=True)
         return recipe
+
+    def _is_published(self, backbone: Source) -> bool:
+        return self.model.backbone is not None and backbone.sha256 == self.model.backbone.sha256
 
     def refined(self, ranking: bool | None, crf: bool | None) -> "Recipe":
         """With other default switches for the bundle."""
@@ -103,8 +118,10 @@ class Recipe:
         return sources
 
     def backbone_file(self) -> Path:
+        """Return the backbone's file, after checking it against the published weights."""
         assert self.model.backbone is not None
-        return self.backbone or self.model.backbone.download()
+        backbones = extras.require("cosodrt.models.backbones", "export", "Checking the backbone's weights")
+        return backbones.checked_file(self.model.backbone, self.backbone, self.custom_backbone)
 
     def method(self, size: Size) -> Method:
         model = self.model
@@ -119,7 +136,9 @@ class Recipe:
     def cache_name(self, precision: str) -> str:
         """Changes with anything that would change the bundle."""
         hashes = [source.sha256 for source in self.sources.values()]
-        parts = (__version__, FORMAT, self.model.grouping, self.model.refinement, self.size, hashes)
+        parts: tuple[object, ...] = (__version__, FORMAT, self.model.grouping, self.model.refinement, self.size, hashes)
+        if self.backbone and not self._is_published(self.sources["backbone"]):
+            parts += (self.custom_backbone,)  # A bundle made without the check must not answer a request with it.
         return f"{self.model.name}-{precision}-{hashlib.sha256(repr(parts).encode()).hexdigest()[:16]}"
 
     def remember(self) -> None:
@@ -127,7 +146,8 @@ class Recipe:
         files: dict[Role, Path | None] = {"weights": self.weights, "backbone": self.backbone}
         for role, path in files.items():
             if path:
-                write_atomically(cache.folder("weights") / self.sources[role].sha256, os.fsencode(path.resolve()))
+                with suppress(OSError):  # Without the note, `verify` asks for the file.
+                    write_atomically(cache.folder("weights") / self.sources[role].sha256, os.fsencode(path.resolve()))
 
 
 def _recall(source: Source) -> Path | None:

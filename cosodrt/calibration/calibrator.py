@@ -3,7 +3,7 @@
 import functools
 import logging
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 from msgspec.structs import replace
 
-from cosodrt import catalog
+from cosodrt import catalog, progress
 from cosodrt.bundle import Bundle, Draft, draft_bundle
 from cosodrt.calibration import sampling
 from cosodrt.calibration.harm import harms
@@ -23,8 +23,9 @@ from cosodrt.calibration.qdq import LowPrecision, Pairs
 from cosodrt.errors import InputError, NumericalError
 from cosodrt.export.rounding import rounding_runner
 from cosodrt.jobs.groups import Group
-from cosodrt.manifest import Manifest, Method, Refinement
+from cosodrt.manifest import Manifest, Refinement
 from cosodrt.runtime.cpu import CpuDevice, check_libraries
+from cosodrt.runtime.file_reader import FileReader
 from cosodrt.runtime.pipeline import QUIET, Pipeline
 from cosodrt.runtime.protocols import Runner
 from cosodrt.runtime.reference import TOLERANCES, check_reference, reference_errors
@@ -50,6 +51,7 @@ class Settings:
     ranking: bool | None = None
     crf: bool | None = None
     """These two switch refinement while the loss is measured; the bundle keeps its own."""
+    bit_depth: int | None = None
 
 
 class Trial(NamedTuple):
@@ -79,23 +81,19 @@ def fewest_kept(layers: int, passes: Callable[[int], bool]) -> int | None:
     return next(filter(passes, sorted(counts)), None)
 
 
-def _pipeline(method: Method, runners: Mapping[str, Runner], refinement: Refinement) -> Pipeline:
-    return Pipeline(Stages(replace(method, refinement=refinement), runners, CpuDevice()), "onnxruntime", "fp32", 1)
-
-
-def _stream(method: Method, probes: Mapping[str, Runner], batches: Iterable[sampling.Batch]) -> None:
-    pipeline = _pipeline(method, probes, Refinement())  # no network reads what refinement gives
-    for batch in batches:
-        for _ in pipeline.iter_predict(batch, observer=QUIET):
-            pass
+def _stream(pipeline: Pipeline, batches: Sequence[sampling.Batch]) -> None:
+    found = (prediction for batch in batches for prediction in pipeline.iter_predict(batch, observer=QUIET))
+    for _ in progress.counted(found, sampling.count(batches), "images measured"):
+        pass
 
 
 class _Calibration:
     """One bundle's graphs, with their ranges set."""
 
-    def __init__(self, bundle: Bundle, split: sampling.Split, precision: LowPrecision, refinement: Refinement) -> None:
-        self.bundle, self.split, self.precision, self.refinement = bundle, split, precision, refinement
+    def __init__(self, bundle: Bundle, split: sampling.Split, settings: Settings, refinement: Refinement) -> None:
+        self.bundle, self.split, self.precision, self.refinement = bundle, split, settings.precision, refinement
         manifest, networks = bundle.manifest, bundle.manifest.networks
+        self.reader = FileReader(manifest.size, settings.bit_depth)
         models = {name: onnx.load_from_string(bundle.path(networks[name].file).read_bytes()) for name in networks}
         layers = {name: find_layers(model, manifest.precision == "fp16") for name, model in models.items()}
         if not any(layers.values()):
@@ -106,22 +104,29 @@ class _Calibration:
 
         logger.info("Measuring ranges on %d images.", sampling.count(split.ranges))
         probes = {name: Probe(models[name], layers[name], networks[name]) for name in networks}
-        _stream(manifest, probes, split.ranges)
-        self.pairs = {name: Pairs(models[name], layers[name], probes[name].peaks(), precision) for name in networks}
+        _stream(self._pipeline(probes, Refinement()), split.ranges)  # No network reads what refinement gives.
+        logger.info("Quantising the weights of %d layers.", sum(map(len, layers.values())))
+        self.pairs = {
+            name: Pairs(models[name], layers[name], probes[name].peaks(), self.precision) for name in networks
+        }
         self.work = {layer: work for probe in probes.values() for layer, work in probe.work().items()}
         probes.clear()
 
         logger.info("Measuring the loss on %d images.", sampling.count(split.checks))
         self.originals = {name: cpu_runner(models[name], networks[name]) for name in networks}
-        self.baseline = Baseline(_pipeline(manifest, self.originals, refinement), split.checks)
+        self.baseline = Baseline(self._pipeline(self.originals, refinement), split.checks)
+
+    def _pipeline(self, runners: Mapping[str, Runner], refinement: Refinement) -> Pipeline:
+        stages = Stages(replace(self.bundle.manifest, refinement=refinement), runners, CpuDevice())
+        return Pipeline(stages, "onnxruntime", "fp32", 1, self.reader)
 
     @functools.cached_property
     def ranked(self) -> list[Layer]:
         """First come the layers that do the most harm for the work that they would save."""
         logger.info("Trying each of %d layers alone.", len(self.work))
         manifest = self.bundle.manifest
-        original = _pipeline(manifest, self.originals, Refinement()).stages
-        image = np.stack(list(sampling.frames(self.split.ranges[0][:_RANKING_IMAGES], manifest.size)))
+        original = self._pipeline(self.originals, Refinement()).stages
+        image = np.stack(list(sampling.frames(self.split.ranges[0][:_RANKING_IMAGES], self.reader)))
         harm = harms(original, manifest.networks, self.pairs, image)
         return sorted(harm, key=lambda layer: -harm[layer] / self.work[layer])
 
@@ -131,7 +136,7 @@ class _Calibration:
     def _try(self, kept: Sequence[Layer]) -> Trial:
         runners = {name: cpu_runner(self._graph(name, kept), self.bundle.network(name)) for name in self.pairs}
         errors = {name: max(reference_errors(self.bundle, runners[name], CpuDevice()).values()) for name in runners}
-        loss = self.baseline.loss(_pipeline(self.bundle.manifest, runners, self.refinement))
+        loss = self.baseline.loss(self._pipeline(runners, self.refinement))
         logger.info(
             "With %d of %d layers in %s, S changes by %.4f and the reference outputs by up to %.1f%%.",
             *(len(self.work) - len(kept), len(self.work), self.precision, loss.s, 100 * max(errors.values())),
@@ -157,6 +162,7 @@ class _Calibration:
 
     def write(self, draft: Draft, trial: Trial) -> Manifest:
         """The graphs are then held to their new tolerances with FP16's rounding and overflow."""
+        logger.info("Writing the graphs, and checking them against the reference.")
         source, networks = self.bundle.manifest, {}
         for name, network in source.networks.items():
             networks[name] = replace(
@@ -194,7 +200,7 @@ def calibrate(bundle: Bundle, groups: Sequence[Group], folder: Path, settings: S
             "There are too few images to hold some out, so the loss will look smaller than it is. Give more."
         )
     with draft_bundle(folder) as draft:
-        calibration = _Calibration(bundle, split, settings.precision, refinement)
+        calibration = _Calibration(bundle, split, settings, refinement)
         trial = calibration.search(settings.tolerance)
         manifest = calibration.write(draft, trial)
     work = calibration.work

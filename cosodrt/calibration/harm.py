@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from cosodrt import progress
 from cosodrt.calibration.layers import Layer
 from cosodrt.calibration.probes import cpu_runner
 from cosodrt.calibration.qdq import Pairs
@@ -33,6 +34,7 @@ def harms(
         found = stages.decode(stages.encode(image), axis)
         return [np.square(relative_error(found[output], exact[output])).sum() for output in outputs]
 
-    rows = {layer: errors(name, layer) for name in networks for layer in pairs[name].layers}
+    layers = [(name, layer) for name in networks for layer in pairs[name].layers]
+    rows = {layer: errors(name, layer) for name, layer in progress.counted(layers, len(layers), "layers tried")}
     table = np.array(list(rows.values()))
     return dict(zip(rows, (table / (table.sum(0) + 1e-30)).sum(1).tolist(), strict=True))

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cosodrt import progress
 from cosodrt.calibration.sampling import Batch, frames
 from cosodrt.evaluation.metrics import score
 from cosodrt.runtime.pipeline import QUIET, Maps, Pipeline
@@ -30,7 +31,7 @@ def compare(found: np.ndarray, original: np.ndarray) -> Loss:
 
 
 def _predict(pipeline: Pipeline, batch: Batch, state: GroupState | None) -> Maps:
-    return Maps(list(pipeline.iter_predict(frames(batch, pipeline.size), state=state, observer=QUIET)))
+    return Maps(list(pipeline.iter_predict(frames(batch, pipeline.reader), state=state, observer=QUIET)))
 
 
 class Baseline:
@@ -38,16 +39,17 @@ class Baseline:
 
     def __init__(self, pipeline: Pipeline, batches: Sequence[Batch]) -> None:
         self._cases = []
-        for batch in batches:
+        for batch in progress.counted(batches, len(batches), "groups run through the original"):
             maps = _predict(pipeline, batch, None)
             # Between two equally common objects any rounding may tip the axis, which says nothing of the layers.
             state = pipeline.fit(batch, observer=QUIET) if maps.ambiguous else None
             self._cases.append((batch, state, maps))
 
     def loss(self, pipeline: Pipeline) -> Loss:
+        cases = progress.counted(self._cases, len(self._cases), "groups run through the quantised graphs")
         losses = [
             compare(found, original)
-            for batch, state, maps in self._cases
+            for batch, state, maps in cases
             for found, original in zip(_predict(pipeline, batch, state), maps, strict=True)
         ]
         return Loss(*np.mean(losses, 0).tolist())

@@ -9,9 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from cosodrt.errors import InputError
-from cosodrt.images import Size, read_photo
 from cosodrt.jobs.groups import Group
-from cosodrt.runtime.cpu import shrink_frame
+from cosodrt.runtime.file_reader import FileReader
 
 FEWEST = 4
 _BATCH = 6  # enough for a group's axis to be steady
@@ -33,8 +32,9 @@ def count(batches: Sequence[Batch]) -> int:
     return sum(map(len, batches))
 
 
-def frames(paths: Sequence[Path], size: Size) -> Iterator[np.ndarray]:
-    return (shrink_frame(read_photo(path, size).pixels, size) for path in paths)
+def frames(paths: Sequence[Path], reader: FileReader) -> Iterator[np.ndarray]:
+    """Yield the files' pixels at the networks' size, so that their maps have that size too."""
+    return (reader.submit(path).result().pixels for path in paths)
 
 
 def _batches(groups: Sequence[Group]) -> Iterator[Batch]:

@@ -22,6 +22,8 @@ def calibrate(
     max_images: Annotated[int, Option(min=4, help="Use a sample of this many, if there are more.")] = 96,
     ranking: options.Ranking = None,
     crf: options.Crf = None,
+    bit_depth: options.BitDepth = None,
+    threads: options.Threads = None,
     as_json: options.Json = False,
 ) -> None:
     """Quantise a bundle on unlabelled images, keeping sensitive layers as they are. Runs on the CPU.
@@ -34,7 +36,8 @@ def calibrate(
     from cosodrt.calibration import calibrator, sampling
     from cosodrt.jobs.groups import find_groups
 
-    source, settings = open_bundle(bundle), calibrator.Settings(precision, tolerance, max_images, ranking, crf)
+    source = open_bundle(bundle)
+    settings = calibrator.Settings(precision, tolerance, max_images, ranking, crf, bit_depth)
     with console.progress(f"Calibrating {source.manifest.model}", None):
         report = calibrator.calibrate(source, find_groups(paths, out), out, settings)
     networks, split, loss = report.manifest.networks, report.split, report.loss
@@ -63,5 +66,5 @@ def calibrate(
     else:
         console.print_table(
             ("network", f"{precision} layers", f"kept in {source.manifest.precision}"),
-            ((name, str(report.layers[name]), ", ".join(networks[name].sensitive) or "none") for name in networks),
+            ((name, str(report.layers[name]), str(len(networks[name].sensitive))) for name in networks),
         )

@@ -33,6 +33,10 @@ def serve(
     ranking: options.Ranking = None,
     crf: options.Crf = None,
     max_batch: options.MaxBatch = None,
+    threads: Annotated[
+        int | None, Option(min=1, help="CPU threads of each instance. Default: on the CPU, an equal share.")
+    ] = None,
+    bit_depth: options.BitDepth = None,
     trust_engines: options.TrustEngines = False,
     verbose: Annotated[bool, Option("--verbose", help="Show Triton's whole log.")] = False,
 ) -> None:
@@ -50,6 +54,8 @@ def serve(
         "ranking": ranking,
         "crf": crf,
         "max_batch": max_batch,
+        "threads": threads,
+        "bit_depth": bit_depth,
         "trust_engines": trust_engines,
     }
     instances = instances or (1 if device == "cpu" else _GPU_INSTANCES)

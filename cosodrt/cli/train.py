@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from cosodrt.cli import console
+from cosodrt.cli import console, options
 
 app = typer.Typer()
 
@@ -26,6 +26,8 @@ def train(
     backbone: Annotated[
         Path | None, typer.Option(metavar="DIR", help="A local copy of the backbone's hub repository.")
     ] = None,
+    custom_backbone: options.CustomBackbone = False,
+    bit_depth: options.BitDepth = None,
     size: Annotated[str | None, typer.Option(metavar="SIDE|HxW", help="The size to train at.")] = None,
     epochs: Annotated[int | None, typer.Option(help="Passes over the images.")] = None,
     batch: Annotated[int | None, typer.Option(help="Images that go through the network at once.")] = None,
@@ -44,6 +46,7 @@ def train(
     precision: Annotated[
         str, typer.Option(metavar="auto|bf16|fp16|fp32", help="Of the arithmetic; weights stay FP32.")
     ] = "auto",
+    threads: options.Threads = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace WEIGHTS, or another run.")] = False,
     json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
@@ -56,6 +59,8 @@ def train(
         model=model,
         weights=weights,
         backbone=backbone,
+        custom_backbone=custom_backbone,
+        bit_depth=bit_depth,
         boxes=boxes,
         architecture=arch,
         size=None if size is None else parse_size(size),

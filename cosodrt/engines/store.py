@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -73,11 +74,13 @@ class Engines:
             except NumericalError as error:
                 logger.warning("Passing over %s. %s", path, error)
                 return None
-            ledger.record(digest, "checked")
+            with suppress(OSError):  # In a read-only cache, the engine is checked again on each run.
+                ledger.record(digest, "checked")
         return loaded
 
     def build(self, folder: Path, settings: BuildSettings, loader: Loader[Loaded]) -> Loaded:
         path, network = self.path(folder, settings.max_batch), self.bundle.network(self.network)
+        cache.folder("ledger")  # A read-only cache could not record the build, so it fails before the long work.
         logger.info("Building the %s engine with %s into %s", self.network, self.target.library.name, path.parent)
         exact = self.bundle.manifest.precision == "fp32"
         plan = build_plan(self.bundle.path(network.file), network, self.target, settings, exact)

@@ -1,5 +1,6 @@
 """From a recipe to a bundle whose graphs have been checked against PyTorch."""
 
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
@@ -29,6 +30,7 @@ from cosodrt.runtime.onnx_runner import require_onnxruntime
 from cosodrt.runtime.reference import TOLERANCES, check_reference
 from cosodrt.runtime.stages import Stages, run_network
 
+logger = logging.getLogger(__name__)
 _SAMPLES = ("astronaut.jpg", "cat.jpg")
 _HALF_TENSORS = ("context",)  # only handed from one network to the next
 
@@ -91,6 +93,7 @@ def export(
     """Write the bundle at `folder`, replacing one that is there. On any failure, nothing changes."""
     require_onnxruntime("Checking an export")
     with draft_bundle(folder) as draft:
+        logger.info("Reading and checking the weights.")
         assembly = assemble(recipe)
         if scan == "unrolled" and any(isinstance(part.module, SACNet) for part in assembly.parts.values()):
             check_unrolling(max(assembly.size))
@@ -99,8 +102,10 @@ def export(
             copy = draft.add("head.safetensors", recipe.weights.read_bytes())
             sources = {**method.sources, "weights": replace(method.sources["weights"], copy=copy)}
             method = replace(method, sources=sources)
+        logger.info("Running the networks in PyTorch, as the reference for their graphs.")
         reference, networks = _reference(assembly, method), {}
-        for name, part in assembly.parts.items():
+        for number, (name, part) in enumerate(assembly.parts.items(), 1):
+            logger.info("Converting the %s network to ONNX (%d of %d).", name, number, len(assembly.parts))
             model = _graph(part, reference, precision, scan)
             file = draft.add(f"{name}.onnx", model.SerializeToString())
             networks[name] = describe_network(model, file, reference, TOLERANCES[precision])
@@ -108,6 +113,7 @@ def export(
         manifest = Manifest(**asdict(method), precision=precision, networks=networks, reference=stored)
         written = draft.finish(manifest)
         for name in networks:
+            logger.info("Checking the %s graph against the reference.", name)
             _check(written, name)
     recipe.remember()
     return Bundle(folder, manifest)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from cosodrt.errors import WeightsError, first_line, some
+from cosodrt.models import integrity
 
 State = dict[str, Tensor]
 Module = TypeVar("Module", bound=nn.Module)
@@ -18,11 +19,13 @@ Module = TypeVar("Module", bound=nn.Module)
 
 def read_safetensors(path: Path) -> State:
     try:
-        return safetensors.torch.load_file(path)
+        state = safetensors.torch.load_file(path)
     except safetensors.SafetensorError as error:
         raise WeightsError(
             f"{path} is not a whole safetensors file ({first_line(error)}). Download or copy it again."
         ) from error
+    integrity.check_safetensors(path, state)
+    return state
 
 
 def read_torch(path: Path) -> State:
@@ -47,6 +50,7 @@ def read_torch(path: Path) -> State:
             f"{path} holds a {type(state).__name__} that is not just named tensors; expected a plain "
             "state_dict. Save it with torch.save(model.state_dict(), path)."
         )
+    integrity.check_torch_file(path)
     return {name.removeprefix("module."): value for name, value in state.items()}  # nn.DataParallel's prefix
 
 

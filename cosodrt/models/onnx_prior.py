@@ -7,9 +7,11 @@ import onnx
 import torch
 from torch import Tensor, nn
 
+from cosodrt import images, sample
 from cosodrt.errors import WeightsError, first_line
 from cosodrt.images import Size
 from cosodrt.recipe import parse_size
+from cosodrt.runtime.cpu import shrink_frame
 from cosodrt.runtime.onnx_runner import cpu_session
 
 CONVENTION = (
@@ -18,6 +20,8 @@ CONVENTION = (
 )
 EPSILON = 1e-5
 """Keeps the logit of 0 and of 1 finite, even a rounding error past them."""
+_ROUNDING = 1e-3
+"""How far rounding may move a saliency value between batches. It is a quarter of a map's grey level."""
 
 
 def _dimensions(value: onnx.ValueInfoProto) -> list[int | None]:
@@ -65,23 +69,48 @@ class OnnxPrior(nn.Module):
             self.session = cpu_session(self.model.SerializeToString())
         except Exception as error:  # ONNX Runtime's types share no base
             raise self._fault(f"does not load in ONNX Runtime ({first_line(error)})") from error
-        self._saliency(np.zeros((*self.size, 3), np.uint8))  # refuse a wrong output before any long work
+        self._saliency(np.zeros((1, *self.size, 3), np.uint8))  # refuse a wrong output before any long work
+        if self.batch is None:
+            self._check_independence()
 
     def _fault(self, found: str) -> WeightsError:
         return WeightsError(f"{self.path} {found}. Export it again with {CONVENTION}.")
 
-    def _saliency(self, image: np.ndarray) -> np.ndarray:
-        x = image.transpose(2, 0, 1)[None].astype(np.float32) / 255
+    def _saliency(self, frames: np.ndarray) -> np.ndarray:
+        """Run the model on N×H×W×3 uint8 frames as one batch, and return N×H×W values."""
+        x, count = frames.transpose(0, 3, 1, 2).astype(np.float32) / 255, len(frames)
         try:
             (saliency,) = self.session.run(None, {self.input_name: x})
         except Exception as error:
             raise self._fault(f"fails on an input of shape {list(x.shape)} ({first_line(error)})") from error
-        if saliency.shape not in ((1, *self.size), (1, 1, *self.size)):
+        if saliency.shape not in ((count, *self.size), (count, 1, *self.size)):
             raise self._fault(f"gives shape {list(saliency.shape)} for an input of shape {list(x.shape)}")
         if not (saliency.min() > -EPSILON and saliency.max() < 1 + EPSILON):
             raise self._fault(f"gives values from {saliency.min():.3g} to {saliency.max():.3g}; logits need a sigmoid")
-        return saliency.reshape(self.size)
+        return saliency.reshape(count, *self.size)
+
+    def _one_by_one(self, frames: np.ndarray) -> np.ndarray:
+        return np.concatenate([self._saliency(frame[None]) for frame in frames])
+
+    def _check_independence(self) -> None:
+        """Refuse a model whose map of an image depends on the other images in its batch.
+
+        The batch holds a dim and a black picture besides photographs. Scaling by the batch's extremes would not show
+        on pictures that all reach those extremes by themselves.
+        """
+        first, second = (
+            shrink_frame(images.read_photo(sample.IMAGES / name).pixels, self.size)
+            for name in ("astronaut.jpg", "cat.jpg")
+        )
+        frames = np.stack([first, second // 4, np.zeros_like(first), second])
+        change = np.abs(self._saliency(frames) - self._one_by_one(frames)).max()
+        if change > _ROUNDING:
+            raise WeightsError(
+                f"{self.path} mixes the images of a batch: a map changes by up to {255 * change:.2f} of 255 levels "
+                "when its image runs beside others, and a prior must judge each image alone. Export it again in eval "
+                "mode and with no statistics taken over the batch, or with N fixed at 1."
+            )
 
     def forward(self, image: Tensor) -> Tensor:
-        saliency = torch.from_numpy(np.stack([self._saliency(frame) for frame in image.cpu().numpy()]))
+        saliency = torch.from_numpy(self._one_by_one(image.cpu().numpy()))
         return ((saliency + EPSILON).log() - (1 + EPSILON - saliency).log()).to(image.device)

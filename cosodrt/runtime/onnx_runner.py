@@ -1,7 +1,9 @@
 """The ONNX Runtime back end, on the CPU and on CUDA."""
 
 import importlib.metadata
-from collections.abc import Mapping
+import mmap
+import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ from cosodrt import extras
 from cosodrt.bundle import Bundle
 from cosodrt.errors import BundleError, DeviceError, first_line
 from cosodrt.manifest import Network
+from cosodrt.runtime.forking import never_freed_by_children
 from cosodrt.runtime.protocols import Array, Device, Runner, Tensors
 from cosodrt.runtime.resources import cores
 from cosodrt.runtime.widen import widened
@@ -41,12 +44,38 @@ def require_onnxruntime(feature: str) -> Any:
     return extras.require("onnxruntime", "cpu", feature)
 
 
-def cpu_session(model: Path | bytes, threads: int | None = None) -> Any:
-    return _session(require_onnxruntime("Running ONNX graphs"), model, "CPUExecutionProvider", threads or cores())
+class CpuSession:
+    """An ONNX Runtime session on the CPU that also works in a forked child, which opens one with its own threads."""
+
+    def __init__(self, model: Path | bytes, threads: int | None = None) -> None:
+        self._threads = threads or cores()
+        self._open(model)
+        self._graph: bytes | mmap.mmap
+        if isinstance(model, bytes):
+            self._graph = model
+        else:  # A mapping takes no memory until it is read, and outlives a file that is replaced or deleted.
+            with model.open("rb") as file:
+                self._graph = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+    def _open(self, model: Path | bytes) -> None:
+        session = _session(require_onnxruntime("Running ONNX graphs"), model, "CPUExecutionProvider", self._threads)
+        self._session, self._process = never_freed_by_children(session), os.getpid()
+
+    def get_inputs(self) -> list[Any]:
+        return self._session.get_inputs()
+
+    def run(self, outputs: Sequence[str] | None, feed: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+        if self._process != os.getpid():
+            self._open(self._graph[:])
+        return self._session.run(outputs, feed)
+
+
+def cpu_session(model: Path | bytes, threads: int | None = None) -> CpuSession:
+    return CpuSession(model, threads)
 
 
 class CpuRunner:
-    def __init__(self, session: Any, network: Network) -> None:
+    def __init__(self, session: CpuSession, network: Network) -> None:
         self.inputs, self.outputs = tuple(network.inputs), tuple(network.outputs)
         self.max_batch, self._session = network.fixed_batch, session
         self._types = {value.name: _TYPES[value.type] for value in session.get_inputs()}  # FP32 if widened
@@ -116,12 +145,8 @@ def onnx_runner(bundle: Bundle, name: str, device: Device, threads: int | None =
     if device.gpu is not None:
         return CudaRunner(path, network, device)
     require_onnxruntime("Running on the CPU")
-    if bundle.manifest.precision != "fp32":
-        path = widened(path, network.file.sha256)
+    graph = path if bundle.manifest.precision == "fp32" else widened(path, network.file.sha256)
     try:
-        return CpuRunner(cpu_session(path, threads), network)
+        return CpuRunner(cpu_session(graph, threads), network)
     except Exception as error:
-        raise BundleError(
-            f"ONNX Runtime cannot load {path} ({first_line(error)}). "
-            "Remove that file if it is in the cache; otherwise export the bundle again."
-        ) from error
+        raise BundleError(f"ONNX Runtime cannot load {path} ({first_line(error)}). Export the bundle again.") from error

@@ -13,6 +13,8 @@ from cosodrt.runtime.protocols import Array, Axis, Device
 
 _FORMAT = 1
 _MAX_BYTES = 1 << 20
+_FLOAT_BYTES = 4
+_FIT_AGAIN = "Copy the file again, or run `cosodrt fit` again."
 
 
 class GroupState(msgspec.Struct, frozen=True, kw_only=True):
@@ -52,6 +54,16 @@ class GroupState(msgspec.Struct, frozen=True, kw_only=True):
                 f"The state was fitted with {self.model} (weights {self.fingerprint[:12]}), but this is "
                 f"{method.model} (weights {method.fingerprint[:12]}). Use that model, or fit again with this one."
             )
+        if method.grouping and method.grouping.centre and self.centre is None:
+            raise InputError(f"The state is damaged: it lacks the centre that {self.model} needs. {_FIT_AGAIN}")
+
+    def check_length(self, descriptors: Array) -> None:
+        """Refuse an axis of another length than the descriptors, which only the networks' outputs tell."""
+        length, expected = len(self.direction) // _FLOAT_BYTES, descriptors.shape[-1]
+        if length != expected:
+            raise InputError(
+                f"The state is damaged: its axis has {length} values, and {self.model} needs {expected}. {_FIT_AGAIN}"
+            )
 
     def axis(self, device: Device) -> Axis:
         def unpack(data: bytes) -> Array:
@@ -75,6 +87,8 @@ class GroupState(msgspec.Struct, frozen=True, kw_only=True):
                 raise ValueError("its axis is not of unit length")
             if state.centre is not None and len(state.centre) != len(state.direction):
                 raise ValueError("its centre and its axis differ in length")
+            if state.centre is not None and not np.isfinite(np.frombuffer(state.centre, "<f4")).all():
+                raise ValueError("its centre is not finite")
         except (OSError, ValueError, msgspec.DecodeError) as error:
             raise InputError(
                 f"{path} is not a usable group state ({error}). Give a file from `cosodrt fit` or `GroupState.save`."

@@ -1,11 +1,13 @@
 """An FP16 graph as FP32, for CPUs, where half arithmetic is slow."""
 
+import hashlib
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from cosodrt import cache, extras
-from cosodrt.files import write_atomically
+from cosodrt.files import sha256, write_atomically
 
 
 def widen(serialised: bytes) -> bytes:
@@ -32,9 +34,20 @@ def widen(serialised: bytes) -> bytes:
     return model.SerializeToString()
 
 
-def widened(path: Path, sha256: str) -> Path:
-    """The graph's FP32 copy in the cache, made on first use."""
-    copy = cache.folder("widened") / f"{sha256}.onnx"
-    if not copy.exists():
-        write_atomically(copy, widen(path.read_bytes()))
+def widened(path: Path, path_sha256: str) -> Path | bytes:
+    """Return the graph's FP32 copy in the cache, which is made on first use, and again if it has been damaged.
+
+    If the cache cannot be written, the copy is returned in memory.
+    """
+    copy = cache.root() / "widened" / f"{path_sha256}.onnx"
+    checksum = copy.with_suffix(".sha256")
+    with suppress(OSError):
+        if checksum.read_bytes() == sha256(copy).encode():
+            return copy
+    graph = widen(path.read_bytes())
+    try:
+        write_atomically(copy, graph)
+        write_atomically(checksum, hashlib.sha256(graph).hexdigest().encode())
+    except OSError:
+        return graph
     return copy

@@ -12,7 +12,7 @@ from cosodrt import images
 from cosodrt.errors import CosodrtError, InputError, first_line
 from cosodrt.loading import load
 from cosodrt.runtime.pipeline import QUIET
-from cosodrt.runtime.resources import cores
+from cosodrt.runtime.resources import choose_threads, cores
 
 logger = logging.getLogger(__name__)
 INPUT, OUTPUT = "images", "maps"
@@ -58,10 +58,11 @@ class TritonPythonModel:
         logging.getLogger("cosodrt").setLevel(logging.INFO)
         folder = Path(arguments["model_repository"], arguments["model_version"])
         settings = json.loads((folder / SETTINGS).read_text())
-        if arguments["model_instance_kind"] == "GPU":
+        if on_gpu := arguments["model_instance_kind"] == "GPU":
             settings["device"] = f"cuda:{arguments['model_instance_device_id']}"
         instances = sum(group["count"] for group in json.loads(arguments["model_config"])["instance_group"])
-        self._pipeline = load(folder / BUNDLE, threads=cores_each(instances), **settings)
+        choose_threads(settings.pop("threads", None) or (None if on_gpu else cores_each(instances)))
+        self._pipeline = load(folder / BUNDLE, **settings)
         self._encoders = ThreadPoolExecutor(cores())
         logger.info("Running %s.", self._pipeline)
 

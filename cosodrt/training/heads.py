@@ -40,7 +40,7 @@ class HeadTask(Task):
             self.rate = settings.rate or _FINE_TUNING * self.rate
         else:
             self.network = job.place(self.head())
-        file = imagenet.locate(model.backbone, settings.backbone)
+        file = imagenet.locate(model.backbone, settings)
         self._backbone, self._backbone_hash = job.place(self.read_backbone(file)), sha256(file)
 
         views = (0 if job.hardware.on_gpu else _CPU_VIEWS) if settings.views is None else settings.views

@@ -8,11 +8,13 @@ from torch import Tensor
 
 from cosodrt import catalog
 from cosodrt.hub import HubFile
+from cosodrt.models import backbones
 from cosodrt.models.checkpoints import State, load_strictly
 from cosodrt.models.layers import caffe_input, imagenet_input
 from cosodrt.models.resnet import ResNet
 from cosodrt.models.vgg import VGG16
 from cosodrt.models.weights import read_state, read_vgg16
+from cosodrt.training.settings import Settings
 
 logger = logging.getLogger(__name__)
 PUBLISHED = {
@@ -21,14 +23,18 @@ PUBLISHED = {
         "timm/resnet50.tv_in1k",
         "78f3ecfdb38e06d9b8397f662e7ab8fee96026fa",
         "5d061a3c593d795bfe682d9b152bafbcf550579873492def3515b46db1189888",
+        used_tensors=r"(conv1|bn1|layer\d)\.(?!.*num_batches_tracked)",
+        used_tensors_sha256="ffd7afc0c94670b8e7963703319e53b19b0768d480ec4faaaeeaa2fa3591131b",
     ),
     "resnet101": HubFile("timm/resnet101.tv_in1k", "main", sha256=""),
 }
 
 
-def locate(published: HubFile, local: Path | None) -> Path:
-    logger.info("The backbone's weights come from %s.", local or published.repository)
-    return published.local(local) if local else published.download()
+def locate(published: HubFile, settings: Settings) -> Path:
+    """Return the checked file of the backbone that a run starts from."""
+    logger.info("The backbone's weights come from %s.", settings.backbone or published.repository)
+    local = published.local(settings.backbone) if settings.backbone else None
+    return backbones.checked_file(published, local, settings.custom_backbone)
 
 
 def _for_caffe_input(weight: Tensor) -> tuple[Tensor, Tensor]:

@@ -63,7 +63,7 @@ class EGNetTask(_WholeNetwork):
         return weights.egnet_from_state(state, origin)
 
     def from_imagenet(self, architecture: str) -> EGNet:
-        file = imagenet.locate(imagenet.PUBLISHED[architecture], self.job.settings.backbone)
+        file = imagenet.locate(imagenet.PUBLISHED[architecture], self.job.settings)
         network = EGNet("vgg16" if architecture == "vgg16" else "resnet50")
         for module in network.modules():
             if isinstance(module, nn.Conv2d):
@@ -100,7 +100,7 @@ class SACNetTask(_WholeNetwork):
         return sacnet.from_state(state, origin)
 
     def from_imagenet(self, architecture: str) -> sacnet.SACNet:
-        file = imagenet.locate(imagenet.PUBLISHED[architecture], self.job.settings.backbone)
+        file = imagenet.locate(imagenet.PUBLISHED[architecture], self.job.settings)
         deep = architecture == "resnet101"
         network = sacnet.SACNet(101 if deep else 50)
         imagenet.start_resnet(network.base, file, 101 if deep else 50)

@@ -11,6 +11,7 @@ import torch
 from cosodrt import __version__
 from cosodrt.errors import DeviceError, InputError
 from cosodrt.files import sha256
+from cosodrt.runtime.resources import limit_library_threads
 from cosodrt.training import pairs
 from cosodrt.training.boxes import read_boxes
 from cosodrt.training.group_task import GroupTask
@@ -47,6 +48,7 @@ def train(
 
     Shrunk images and features go to `cache` and stay there. Without one they go when the run is done.
     """
+    limit_library_threads()
     hardware = Hardware.choose(device, precision)
     found = pairs.find_pairs(images, masks)
     _check_output(

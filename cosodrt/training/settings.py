@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from cosodrt.depth import check_bit_depth
 from cosodrt.errors import InputError, WeightsError
+from cosodrt.hub import check_custom_backbone
 from cosodrt.images import Size
 
 
@@ -36,6 +37,7 @@ class Settings:
     model: str
     weights: Path | None = None
     backbone: Path | None = None
+    custom_backbone: bool = False
     boxes: Path | None = None
     architecture: str | None = None
     size: Size | None = None
@@ -65,6 +67,7 @@ class Settings:
         self._check_combination()
 
     def _check_combination(self) -> None:
+        check_custom_backbone(self.backbone, self.custom_backbone)
         choices = self.defaults.architectures
         if self.architecture and self.architecture not in choices:
             remedy = f"Choose {' or '.join(choices)}" if choices else "Leave --arch out"

@@ -13,6 +13,7 @@ from torch import nn
 
 from cosodrt.errors import InputError, WeightsError, first_line
 from cosodrt.files import PARTIAL, atomic_file, write_atomically
+from cosodrt.models import integrity
 
 _CACHED = ("pictures-*.npy", "features-*.npy", PARTIAL)
 
@@ -59,6 +60,7 @@ class Workspace:
         if not self._state.exists():
             return None
         try:
+            integrity.check_torch_file(self._state)
             saved = torch.load(self._state, map_location="cpu", weights_only=True)
             changed = [name for name, value in self.run.items() if saved["run"].get(name) != value]
         except Exception as error:  # torch.load raises many types on damaged data
@@ -84,5 +86,7 @@ class Workspace:
 
     def publish(self, network: nn.Module, history: list[dict[str, float]]) -> None:
         tensors = {name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}
-        record = json.dumps({**self.run, "epochs_done": len(history), "scores": history[-1]})
-        write_atomically(self.output, safetensors.torch.save(tensors, {"training": record}))
+        record = {**self.run, "epochs_done": len(history), "scores": history[-1]}
+        # A second entry of the header would come in a random order, and equal runs would then give different files.
+        record[integrity.CHECKSUM] = integrity.tensors_sha256(tensors)
+        write_atomically(self.output, safetensors.torch.save(tensors, {integrity.RECORD: json.dumps(record)}))

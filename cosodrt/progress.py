@@ -1,0 +1,20 @@
+"""Telling how far a long piece of work has come, through the log, so that it shows in a pipe or a notebook too."""
+
+import logging
+import time
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+logger = logging.getLogger(__name__)
+Item = TypeVar("Item")
+SECONDS_BETWEEN_REPORTS = 5.0
+
+
+def counted(items: Iterable[Item], total: int, done: str) -> Iterator[Item]:
+    """Yield the items, and every few seconds log a line such as "12 of 93 layers tried", where `done` is its end."""
+    last_report = time.monotonic()
+    for count, item in enumerate(items, 1):
+        yield item
+        if time.monotonic() - last_report >= SECONDS_BETWEEN_REPORTS:
+            logger.info("  %d of %d %s", count, total, done)
+            last_report = time.monotonic()
