@@ -68,7 +68,7 @@ def bench(
     if not set(asked := spans.split(",")) <= set(timing.SPANS):
         raise InputError(f"--spans is '{spans}'; expected some of {','.join(timing.SPANS)}.")
     counts, sizes = list(map(int, groups.split(","))), [parse_size(size, 1, 12_000) for size in frames.split(",")]
-    photos = timing.read_photos(images or sample.IMAGES, max(counts))
+    photos = timing.read_photos(images or sample.IMAGES, max(counts), loading.bit_depth)
     workloads = [timing.Workload(photos, count, size) for count in counts for size in sizes]
 
     timings: list[Timing] = []
@@ -87,7 +87,7 @@ def bench(
     if baseline:  # last, so that PyTorch's memory is in no other figure
         require_pytorch("The baseline, unless you pass --no-baseline,")
         if model is None or model in catalog.MODELS:
-            recipe = Recipe.choose(model, loading.weights, loading.backbone, pipeline.size)
+            recipe = Recipe.choose(model, loading.weights, loading.backbone, pipeline.size, loading.custom_backbone)
         else:
             recipe = Recipe.behind(open_bundle(Path(model)), loading.weights, loading.backbone)
         with baseline_of(pipeline, recipe) as eager:

@@ -145,7 +145,7 @@ def measure(
         )
 
 
-def read_photos(folder: Path, most: int) -> list[np.ndarray]:
+def read_photos(folder: Path, most: int, bit_depth: int | None = None) -> list[np.ndarray]:
     if not folder.is_dir() or not (files := images.list_images(folder)):
         raise InputError(f"{folder} is not a folder of images. Give one with --images, or leave it out.")
-    return [images.read_photo(file).pixels for file in files[:most]]
+    return [images.read_photo(file, bit_depth=bit_depth).pixels for file in files[:most]]

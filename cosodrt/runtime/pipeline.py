@@ -122,6 +122,8 @@ class Pipeline:
         encoded = self._encode(frames, channel_order, priors, observer)
         if state is not None or self.stages.method.grouping is None:
             for batch, tensors in encoded:
+                if state is not None:
+                    state.check_length(tensors["descriptors"])
                 yield from self._decode(batch, tensors, axis)()
             return
         with closing(Store(device)) as store:

@@ -31,7 +31,7 @@ class Store:
         if self._bytes <= DEVICE_BYTES + HOST_BYTES:
             return tensor
         if self._file is None:  # nameless, so not even a kill leaves it behind; /tmp may be memory
-            self._file = tempfile.TemporaryFile(dir=cache.folder("spill"))  # noqa: SIM115
+            self._file = tempfile.TemporaryFile(dir=cache.scratch_folder())  # noqa: SIM115
         place = self._file.seek(0, 2)
         np.save(self._file, tensor)
         return place

@@ -104,7 +104,7 @@ class Comparison:
         """`advance` counts images."""
         pipeline, findings, group = self._pipeline, self._findings, one.group
         stages = _Watched(pipeline.stages, one.tensors)
-        watched = Pipeline(stages, pipeline.backend, pipeline.precision, pipeline.max_batch)
+        watched = Pipeline(stages, pipeline.backend, pipeline.precision, pipeline.max_batch, pipeline.reader)
         prefix = f"{group.name}/" if group.name else ""
         names = [path.name for path in group.images]
         repeated = len(set(names)) < len(names)
@@ -113,7 +113,7 @@ class Comparison:
             index, result = prediction.index, prediction.map
             image = prefix + names[index] + (f" (image {index + 1})" if repeated else "")
             found, expected = stages.decoded.popleft(), read_tensors(one.tensors[index])
-            pixels = images.read_photo(one.photos[index], pipeline.size).pixels
+            pixels = images.read_photo(one.photos[index], pipeline.size, pipeline.reader.bit_depth).pixels
             on_device = resize_error(stages.device, pixels, expected["image"])
             findings.add(RESIZE, max(stages.resize_errors.popleft(), on_device), image)
             if "axis" in expected and index == 0:

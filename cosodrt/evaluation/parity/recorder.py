@@ -73,12 +73,14 @@ def _finite(tensors: Tensors, photo: Path) -> Tensors:
     return tensors
 
 
-def _record(stages: Stages, group: Group, folder: Path, advance: Callable[[float], None]) -> RecordedGroup:
+def _record(
+    stages: Stages, group: Group, folder: Path, advance: Callable[[float], None], bit_depth: int | None
+) -> RecordedGroup:
     size, grouping, axis = stages.method.size, stages.method.grouping, None
     files = [folder / f"{index}.npz" for index in range(len(group.images))]
     with closing(Store(stages.device)) as store:
         for photo in group.images:
-            image = oracles.shrink(images.read_photo(photo, size).pixels, size)
+            image = oracles.shrink(images.read_photo(photo, size, bit_depth).pixels, size)
             store.add(_finite(stages.encode(image[None]), photo))
             advance(1)
         if grouping and len(files) > 1:
@@ -93,7 +95,12 @@ def _record(stages: Stages, group: Group, folder: Path, advance: Callable[[float
 
 
 def record(
-    bundle: Bundle, recipe: Recipe, method: Method, groups: Sequence[Group], advance: Callable[[float], None]
+    bundle: Bundle,
+    recipe: Recipe,
+    method: Method,
+    groups: Sequence[Group],
+    advance: Callable[[float], None],
+    bit_depth: int | None = None,
 ) -> Recording:
     """Each group is run when it is asked for, and lies on disk until the next is. `advance` counts images."""
     check_libraries(method.refinement)
@@ -102,7 +109,7 @@ def record(
 
     def each_group() -> Iterator[RecordedGroup]:
         for group in groups:
-            with tempfile.TemporaryDirectory(dir=cache.folder("spill")) as folder:
-                yield _record(stages, group, Path(folder), advance)
+            with tempfile.TemporaryDirectory(dir=cache.scratch_folder()) as folder:
+                yield _record(stages, group, Path(folder), advance, bit_depth)
 
     return Recording("FP32 PyTorch, from the original weights", _sample(bundle, assembly, stages), groups, each_group())

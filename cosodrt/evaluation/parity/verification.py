@@ -37,13 +37,17 @@ def method_of(bundle: Bundle, ranking: bool | None = None, crf: bool | None = No
 
 
 def recorder(
-    bundle: Bundle, method: Method, weights: Path | None = None, backbone: Path | None = None
+    bundle: Bundle,
+    method: Method,
+    weights: Path | None = None,
+    backbone: Path | None = None,
+    bit_depth: int | None = None,
 ) -> Callable[[Sequence[Group], Advance], Recording]:
     """What records groups in PyTorch. Fails now, not after an engine's build, if PyTorch or the weights are amiss."""
     require_pytorch("Verifying on your own images (`verify BUNDLE` and `verify BUNDLE --reference DIR` do not need it)")
     from cosodrt.evaluation.parity.recorder import record
 
-    return functools.partial(record, bundle, Recipe.behind(bundle, weights, backbone), method)
+    return functools.partial(record, bundle, Recipe.behind(bundle, weights, backbone), method, bit_depth=bit_depth)
 
 
 def _round_like_a_gpu(bundle: Bundle, pipeline: Pipeline) -> None:
