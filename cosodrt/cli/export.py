@@ -17,11 +17,13 @@ def export(
     model: Annotated[str | None, Argument(help=f"{options.MODELS}.")] = None,
     weights: options.Weights = None,
     backbone: options.Backbone = None,
+    custom_backbone: options.CustomBackbone = False,
     size: options.Size = None,
     precision: Literal["fp16", "fp32"] = "fp16",
     scan: Annotated[Literal["scan", "unrolled"], Option(help="The form of SAC-Net's recurrence.")] = "scan",
     ranking: options.Ranking = None,
     crf: options.Crf = None,
+    threads: options.Threads = None,
     as_json: options.Json = False,
 ) -> None:
     """Export a model from PyTorch to a bundle of ONNX graphs, checked against PyTorch."""
@@ -30,7 +32,7 @@ def export(
     from cosodrt.loading import require_pytorch
     from cosodrt.recipe import Recipe
 
-    recipe = Recipe.choose(model, weights, backbone, size).refined(ranking, crf)
+    recipe = Recipe.choose(model, weights, backbone, size, custom_backbone).refined(ranking, crf)
     require_pytorch("Exporting")
     from cosodrt.export import exporter
 

@@ -62,6 +62,8 @@ def verify(
     ranking: options.Ranking = None,
     crf: options.Crf = None,
     max_batch: options.MaxBatch = None,
+    threads: options.Threads = None,
+    bit_depth: options.BitDepth = None,
     build: Annotated[bool, Option("--build/--no-build", help="Build the engines that are missing, or fail.")] = True,
     trust_engines: options.TrustEngines = False,
     as_json: options.Json = False,
@@ -83,7 +85,7 @@ def verify(
     groups = expected.groups if expected else groups
     masks = verification.find_masks(groups, gt) if gt else None
     count = sum(len(group.images) for group in groups)
-    record = verification.recorder(bundle, method, weights, backbone) if groups and not expected else None
+    record = verification.recorder(bundle, method, weights, backbone, bit_depth) if groups and not expected else None
 
     if record and save_reference:
         recording.check_output(save_reference)
@@ -101,6 +103,7 @@ def verify(
         ranking=ranking,
         crf=crf,
         max_batch=max_batch,
+        bit_depth=bit_depth,
         build=build,
         trust_engines=trust_engines,
     )
