@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import cosodrt
-from cosodrt import images, masks, sample
+from cosodrt import images, masks, progress, sample
 from cosodrt.bundle import open_bundle
 from cosodrt.evaluation.metrics import score
 from cosodrt.recipe import Recipe
@@ -48,13 +48,21 @@ def test_the_sensitive_layer_alone_is_kept(cli, tmp_path, photos, precision):
     assert contents(source) == before
 
 
+def test_every_long_step_counts_its_work_and_the_table_names_no_layer(cli, tmp_path, bundle, photos, monkeypatch):
+    monkeypatch.setattr(progress, "SECONDS_BETWEEN_REPORTS", 0)
+    done = cli("calibrate", bundle, photos, "-o", tmp_path / "int8")
+    for line in ("1 of 14 images measured", "1 of 1 groups run through the quantised graphs", "2 of 3 layers tried"):
+        assert line in done.stderr
+    assert done.stdout.splitlines()[1].split() == ["saliency", "2", "1"]
+
+
 def test_few_images_are_flagged_and_pytorch_is_not_needed(tmp_path):
     source = small_bundle(tmp_path / "bundle", small_graph(fragile=False))
     code = "import sys; sys.modules['torch'] = None; from cosodrt.cli import main; main()"
     command = [sys.executable, "-c", code, "calibrate", source, sample.IMAGES, "-o", tmp_path / "int8"]
     done = subprocess.run([*command, "--tolerance", "0.1"], capture_output=True, text=True, check=True)
     assert "too few images to hold some out" in done.stderr
-    assert done.stdout.splitlines()[1].split() == ["saliency", "3", "none"]
+    assert done.stdout.splitlines()[1].split() == ["saliency", "3", "0"]
 
 
 def test_refusals_change_nothing(cli, tmp_path, bundle, photos):

@@ -89,6 +89,15 @@ def test_automatic_builds_go_to_the_cache_and_are_reused(engines, tmp_path):
     assert engines.obtain(PLAN, 1, None, False) == plan
 
 
+def test_an_engine_is_reused_where_no_lock_or_note_can_be_written(engines, tmp_path, monkeypatch):
+    def read_only(name):
+        raise OSError(f"Cannot write to {name}")
+
+    plan, checked = engines.obtain(PLAN, None, SETTINGS, False), []
+    monkeypatch.setattr("cosodrt.cache.folder", read_only)
+    assert [engines.obtain(Loader(bytes, checked.append), None, None, False)] == checked == [plan]
+
+
 def test_an_engine_for_streaming_does_not_slow_later_groups(engines, tmp_path):
     for max_batch in (1, None, None, 1):
         plan = engines.obtain(PLAN, max_batch, BuildSettings(max_batch or 20), False)

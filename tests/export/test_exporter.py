@@ -64,6 +64,7 @@ def redness(path, shape=("n", 3, "h", "w"), last="Sigmoid", channels=1):
 def test_a_users_onnx_model_is_coegnets_prior(cli, tmp_path, cups, shape, options):
     run = cli("export", "--weights", redness(tmp_path / "mine.onnx", shape), "-o", tmp_path / "b", "--json", *options)
     assert (json.loads(run.stdout)["model"], json.loads(run.stdout)["size"]) == ("coegnet", [48, 64])
+    assert "Converting the saliency network to ONNX (2 of 2)" in run.stderr
     stages = cosodrt.load(tmp_path / "b", device="cpu").stages
     image = stages.device.operations.shrink(cups, (48, 64))
     expected = 1 / (1 + np.exp(4 - 20 * (image[..., 0] / 255 - image[..., 1] / 255)))

@@ -74,7 +74,7 @@ def test_fine_tuning_starts_from_the_given_weights(data, tmp_path):
 
 
 def test_a_wrong_backbone_is_refused(data, tmp_path):
-    with pytest.raises(WeightsError, match="ResNet-50"):
+    with pytest.raises(WeightsError, match=r"is not timm/resnet50\.tv_in1k"):
         train(Settings(model="sacnet", backbone=catalog.DINOV2_S.download()), *data, tmp_path / "weights")
     assert not list(tmp_path.glob("weights*"))
 
