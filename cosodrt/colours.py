@@ -2,11 +2,12 @@
 
 import functools
 import io
+from collections.abc import Iterator
 
 import numpy as np
 from PIL import Image, ImageCms
 
-_BAND_PIXELS = 1 << 22  # A larger image is converted in bands of rows, as each step makes a copy of what it converts.
+_BAND_PIXELS = 1 << 21
 
 
 @functools.lru_cache(16)
@@ -39,12 +40,19 @@ def _convert(image: Image.Image) -> np.ndarray:
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
 
 
+def srgb_bands(image: Image.Image) -> Iterator[np.ndarray]:
+    """Yield the pixels of `to_srgb` in bands of rows, from the top. Each step of the conversion copies just a band."""
+    rows = _BAND_PIXELS // image.width or 1
+    for top in range(0, image.height, rows):
+        yield _convert(image.crop((0, top, image.width, min(top + rows, image.height))))
+
+
 def to_srgb(image: Image.Image) -> np.ndarray:
     """Return H×W×3 uint8 pixels in sRGB, with transparent parts laid on white."""
-    width, height = image.size
-    if width * height <= _BAND_PIXELS:
+    if image.width * image.height <= _BAND_PIXELS:
         return _convert(image)
-    pixels, rows = np.empty((height, width, 3), np.uint8), _BAND_PIXELS // width or 1
-    for top in range(0, height, rows):
-        pixels[top : top + rows] = _convert(image.crop((0, top, width, min(top + rows, height))))
+    pixels, top = np.empty((image.height, image.width, 3), np.uint8), 0
+    for band in srgb_bands(image):
+        pixels[top : top + len(band)] = band
+        top += len(band)
     return pixels

@@ -33,6 +33,7 @@ _UNREAD_SUFFIXES = {".jp2", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".ra
 _SOFTWARE = "cosodrt"
 _PNG_HEADER = 33  # bytes, to the end of the chunk that must come first
 _MOST_PNG_TEXT = 256 << 20  # In bytes. Photoshop can write over 100 MB of a file's history into it.
+_HUGE_PIXELS = 32_000_000
 _JPEG_SUFFIXES = (".jpg", ".jpeg")
 _OVERSAMPLING = 2  # a reduced JPEG keeps this many pixels per needed one, for the antialiasing filter
 
@@ -159,7 +160,7 @@ def opened(source: Source) -> Iterator[ImageFile.ImageFile]:
 @contextmanager
 def decoded(source: Source) -> Iterator[Image.Image | DeepImage]:
     """Yield a file's upright image in its own mode. Other large images wait while the block holds this one."""
-    with opened(source) as image, memory.room_to_decode(image.width * image.height):
+    with opened(source) as image, memory.room_for(image.width * image.height):
         yield decoding.load(image, source)
 
 
@@ -170,13 +171,28 @@ def upright_size(source: Source) -> Size:
         return (image.width, image.height) if decoding.is_sideways(image) else (image.height, image.width)
 
 
-def to_rgb(image: Image.Image | DeepImage, name: object, bit_depth: int | None = None) -> np.ndarray:
-    """Return H×W×3 uint8 pixels as a viewer shows them: in sRGB, with transparent parts laid on white."""
+def _to_8_bits(image: Image.Image | DeepImage, name: object, bit_depth: int | None) -> Image.Image:
     if isinstance(image, Image.Image) and depth.is_deep(image):
         image = DeepImage.from_pillow(image)
-    if isinstance(image, DeepImage):
-        image = depth.photograph_to_8_bits(image, name, bit_depth)
-    return colours.to_srgb(image)
+    return depth.photograph_to_8_bits(image, name, bit_depth) if isinstance(image, DeepImage) else image
+
+
+def to_rgb(image: Image.Image, name: object, bit_depth: int | None = None) -> np.ndarray:
+    """Return H×W×3 uint8 pixels as a viewer shows them: in sRGB, with transparent parts laid on white."""
+    return colours.to_srgb(_to_8_bits(image, name, bit_depth))
+
+
+def _to_photo(image: Image.Image, needed: Size | None) -> Photo:
+    """Convert an upright 8-bit image. A huge one is narrowed band by band, so that it is never in memory twice.
+
+    Averaging along the rows now, and along the columns later, gives what averaging areas would.
+    """
+    size = image.height, image.width
+    if needed is None or image.height * image.width <= _HUGE_PIXELS:
+        return Photo(colours.to_srgb(image), size)
+    cv2, width = opencv(), min(image.width, _OVERSAMPLING * needed[1])
+    bands = [cv2.resize(band, (width, len(band)), interpolation=cv2.INTER_AREA) for band in colours.srgb_bands(image)]
+    return Photo(np.concatenate(bands), size)
 
 
 def read_photo(source: Source, needed: Size | None = None, bit_depth: int | None = None) -> Photo:
@@ -184,7 +200,7 @@ def read_photo(source: Source, needed: Size | None = None, bit_depth: int | None
 
     Args:
         source: A path, or a file's bytes.
-        needed: If given, a large JPEG is decoded at a fraction of its size that still leaves enough pixels.
+        needed: If given, the size that the caller will shrink it to. A large file may then give fewer pixels.
         bit_depth: How many bits hold the picture, if the file has more than 8. By default, all that it declares.
     """
     with opened(source) as image:
@@ -192,14 +208,13 @@ def read_photo(source: Source, needed: Size | None = None, bit_depth: int | None
         if needed:
             image.draft(None, (_OVERSAMPLING * max(needed),) * 2)
         is_reduced = image.size != (width, height)
-        with memory.room_to_decode(image.width * image.height):
+        with memory.room_for(image.width * image.height):
             if decoding.is_plain_jpeg(image):
-                pixels = decoding.read_plain_jpeg(image, round(width / image.width))
-            else:
-                pixels = to_rgb(decoding.load(image, source), source, bit_depth)
+                return Photo(decoding.read_plain_jpeg(image, round(width / image.width)), (height, width))
+            photo = _to_photo(_to_8_bits(decoding.load(image, source), source, bit_depth), needed)
         if not is_reduced:
-            return Photo(pixels, (pixels.shape[0], pixels.shape[1]))
-        return Photo(pixels, (width, height) if decoding.is_sideways(image) else (height, width))
+            return photo
+        return Photo(photo.pixels, (width, height) if decoding.is_sideways(image) else (height, width))
 
 
 @functools.cache

@@ -18,20 +18,26 @@ class PixelBudget:
     """Lets threads hold up to `most` pixels between them. An image larger than that waits until it is alone."""
 
     def __init__(self, most: int) -> None:
-        self._most, self._held = most, 0
+        self._most = most
+        self._held: dict[int, int] = {}  # The pixels of each thread, by its identifier.
         self._changed = threading.Condition()
         self._next_in_line = threading.Lock()  # Without it, a stream of smaller images could starve a large one.
 
     @contextmanager
     def holding(self, pixels: int) -> Iterator[None]:
+        """A thread that holds pixels already goes straight on, as it would otherwise wait for itself."""
+        thread = threading.get_ident()
+        if thread in self._held:
+            yield
+            return
         with self._next_in_line, self._changed:
-            self._changed.wait_for(lambda: not self._held or self._held + pixels <= self._most)
-            self._held += pixels
+            self._changed.wait_for(lambda: not self._held or sum(self._held.values()) + pixels <= self._most)
+            self._held[thread] = pixels
         try:
             yield
         finally:
             with self._changed:
-                self._held -= pixels
+                del self._held[thread]
                 self._changed.notify()
 
 
@@ -39,8 +45,8 @@ _budgets: dict[int, PixelBudget] = {}
 """By process ID, because a forked child must not wait for pixels that its parent's threads held."""
 
 
-def room_to_decode(pixels: int) -> AbstractContextManager[None]:
-    """Wait until the images that other threads are decoding leave room for one of this many pixels."""
+def room_for(pixels: int) -> AbstractContextManager[None]:
+    """Wait until the images that other threads are working on leave room for one of this many pixels."""
     if pixels <= _SMALL_PIXELS:
         return nullcontext()
     most = int(_SHARE_FOR_DECODING * resources.memory() / _BYTES_PER_PIXEL)
@@ -61,10 +67,11 @@ def exhausted_by(name: object) -> DeviceError:
 
 
 @contextmanager
-def working_on(name: object) -> Iterator[None]:
-    """If memory runs out in the block, raise an error that names what the block was working on."""
+def working_on(name: object, pixels: int) -> Iterator[None]:
+    """Wait for room for an image of this many pixels. If memory runs out in the block, raise an error that names it."""
     try:
-        yield
+        with room_for(pixels):
+            yield
     except Exception as error:
         if is_exhausted(error):
             raise exhausted_by(name) from error

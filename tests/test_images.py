@@ -116,6 +116,15 @@ def test_a_written_png_holds_its_pixels_and_our_name(channels, height, width):
         np.testing.assert_array_equal(written, pixels[::-1])
 
 
+def test_a_huge_image_is_narrowed_while_it_is_read_and_shrinks_to_the_same_pixels(clean, monkeypatch):
+    monkeypatch.setattr(images, "_HUGE_PIXELS", 1000)
+    monkeypatch.setattr(colours, "_BAND_PIXELS", 7 * clean.width)
+    photo = images.read_photo(saved(clean, "PNG"), (32, 48))
+    assert (photo.size, photo.pixels.shape) == ((clean.height, clean.width), (clean.height, 96, 3))
+    found, expected = (shrink_frame(np.asarray(pixels), (32, 48)) for pixels in (photo.pixels, clean))
+    assert np.abs(found.astype(int) - expected).max() <= 1
+
+
 def test_a_side_that_no_png_can_have_is_refused():
     with pytest.raises(InputError, match="1,000,000 a side"):
         images.read_photo(saved(Image.new("L", (1_000_001, 1)), "BMP"))

@@ -37,7 +37,7 @@ def test_every_image_gets_its_turn_and_only_a_lone_one_exceeds_the_budget(sizes)
     budget, gauge = memory.PixelBudget(100), Gauge()
 
     def decode(pixels):
-        with budget.holding(pixels):
+        with budget.holding(pixels), budget.holding(pixels):  # As when a writer reads the photograph again.
             gauge.hold(pixels, 0.001)
 
     with ThreadPoolExecutor(4) as pool:

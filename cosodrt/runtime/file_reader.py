@@ -46,7 +46,7 @@ class FileReader:
         if not (image.height and image.width):
             raise InputError(f"{name} has {image.width}×{image.height} pixels; expected at least one.")
         images.check_pixel_count((image.height, image.width), name)
-        with memory.working_on(name):
+        with memory.working_on(name, image.height * image.width):
             pixels = images.to_rgb(image, name, self.bit_depth)
         return Photo(shrink_frame(pixels, self.size), (image.height, image.width))
 
