@@ -10,8 +10,9 @@ import msgspec
 import numpy as np
 
 from cosodrt.errors import BundleError, InputError
-from cosodrt.files import atomic_folder, check_replaceable, sha256
+from cosodrt.files import atomic_folder, sha256
 from cosodrt.manifest import FORMAT, File, Manifest, Network
+from cosodrt.ownership import check_whole_folder
 
 MANIFEST = "manifest.json"
 ENGINES = "engines"
@@ -96,7 +97,7 @@ def _check_replaceable(folder: Path) -> None:
             ) from error
         return [*(folder / file.name for file in files), folder / ENGINES, *folder.glob(f"{ENGINES}/*.engine")]
 
-    check_replaceable(folder, "a bundle", MANIFEST, listed)
+    check_whole_folder(folder, "a bundle", MANIFEST, listed)
 
 
 @contextmanager

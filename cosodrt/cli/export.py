@@ -1,5 +1,9 @@
 """`cosodrt export`."""
 
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -9,6 +13,16 @@ from typer import Argument, Option
 from cosodrt.cli import console, options
 
 app = typer.Typer()
+
+
+@contextmanager
+def _unwinding_on_sigterm() -> Iterator[None]:
+    """By default SIGTERM ends Python on the spot, which would leave the half-written bundle until the next export."""
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
 
 
 @app.command()
@@ -34,7 +48,7 @@ def export(
     require_pytorch("Exporting")
     from cosodrt.export import exporter
 
-    with console.progress(f"Exporting {recipe.model.name}", None):
+    with _unwinding_on_sigterm(), console.progress(f"Exporting {recipe.model.name}", None):
         manifest = exporter.export(recipe, out, precision, scan).manifest
     height, width = manifest.size
     console.say(f"Wrote {out}: {manifest.model} at {height}x{width} in {precision}. Its graphs match PyTorch.")

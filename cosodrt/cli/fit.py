@@ -7,24 +7,10 @@ import typer
 from typer import Option
 
 from cosodrt.cli import console, options
+from cosodrt.cli.parsing import Overwrite
 from cosodrt.errors import InputError
 
 app = typer.Typer()
-
-
-def _check_replaceable(out: Path) -> None:
-    """Only an empty file or an earlier state may be replaced."""
-    from cosodrt import images
-    from cosodrt.runtime.state import GroupState
-
-    refusal = InputError(f"{out} is not a group state, and the new one would take its place. Name a new .json file.")
-    if images.is_image(out) or (out.exists() and not out.is_file()):
-        raise refusal
-    if out.exists() and out.stat().st_size:
-        try:
-            GroupState.load(out)
-        except InputError:
-            raise refusal from None
 
 
 @app.command()
@@ -34,18 +20,24 @@ def fit(
     paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Image files, or a folder of them.")],
     out: Annotated[Path, Option("--out", "-o", metavar="STATE", help="The small JSON file to write.")],
     skip_unreadable: Annotated[bool, Option("--skip-unreadable", help="Leave out files that cannot be read.")] = False,
+    overwrite: Overwrite = False,
     as_json: options.Json = False,
 ) -> None:
     """Learn a group's common object, for `stream` and `predict --state`."""
+    from cosodrt import images, ownership
     from cosodrt.jobs.groups import find_groups
     from cosodrt.runtime.pipeline import Observer
+    from cosodrt.runtime.state import GroupState
 
-    group, *others = find_groups(paths)
+    group, *others = find_groups(paths, skip_unreadable=skip_unreadable)
     if others:
         raise InputError(
             f"There are {len(others) + 1} groups, and a state holds one object. Give one folder, or files."
         )
-    _check_replaceable(out)
+    if images.is_image(out):
+        raise InputError(f"The output {out} names an image; expected a name for the state, such as cup.json.")
+    ownership.check_spares_inputs([out], [*group.images, *filter(None, [loading.weights])])
+    ownership.check_model_file(out, "a group state", GroupState.load, overwrite)
     pipeline = loading.load()
     with console.progress("Fitting", len(group.images)) as advance:
         skip = (lambda error: console.say(f"Skipped: {error}")) if skip_unreadable else None

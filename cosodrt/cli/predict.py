@@ -11,6 +11,7 @@ import typer
 from typer import Option
 
 from cosodrt.cli import console, options
+from cosodrt.cli.parsing import Overwrite
 from cosodrt.errors import InputError
 
 if TYPE_CHECKING:
@@ -64,7 +65,7 @@ def predict(
         Path | None, Option(metavar="DIR", help="Ready-made saliency maps as CoEG-Net's prior.")
     ] = None,
     skip_unreadable: Annotated[bool, Option("--skip-unreadable", help="Leave out files that cannot be read.")] = False,
-    overwrite: Annotated[bool, Option("--overwrite", help="Also replace files that cosodrt did not write.")] = False,
+    overwrite: Overwrite = False,
     resume: Annotated[bool, Option("--resume", help="Skip the groups that an earlier run finished.")] = False,
     ray: Annotated[
         str | None, Option(metavar="ADDRESS", help="Spread the groups over a Ray cluster: HOST:PORT, auto or local.")
@@ -76,10 +77,11 @@ def predict(
     as_json: options.Json = False,
 ) -> None:
     """Mark the object that each group of photographs has in common."""
-    from cosodrt.jobs.groups import find_groups
-    from cosodrt.jobs.outputs import PICTURES, Wanted, protect_others
+    from cosodrt.jobs.groups import emptied_groups, find_groups
+    from cosodrt.jobs.outputs import PICTURES, Wanted
+    from cosodrt.jobs.planning import plan_tasks
     from cosodrt.jobs.resume import run_here
-    from cosodrt.jobs.running import plan_tasks
+    from cosodrt.jobs.writing import remove_results
     from cosodrt.runtime.state import GroupState
 
     if ray is not None:  # workers have their own working folders
@@ -88,16 +90,17 @@ def predict(
     elif workers or worker_cores:
         raise InputError("--workers and --worker-cores are for a Ray cluster. Add --ray local, or leave them out.")
     pictures = tuple(kind for kind, asked in zip(PICTURES, (masks, overlays, cutouts, crops), strict=True) if asked)
-    tasks = plan_tasks(
-        find_groups(paths, out),
+    groups = find_groups(paths, out, skip_unreadable=skip_unreadable)
+    planned = plan_tasks(
+        [*groups, *emptied_groups(paths, out, groups)],
         out,
         Wanted(pictures, boxes, sheets, margin),
         prior_maps=prior_maps,
         state=GroupState.load(state) if state else None,
         skip_unreadable=skip_unreadable,
+        overwrite=overwrite,
     )
-    if not overwrite:
-        protect_others(task.outputs for task in tasks)
+    tasks, emptied = planned[: len(groups)], planned[len(groups) :]
     if prior_maps and loading.model in (None, "coegnet") and loading.weights is None:
         loading = dataclasses.replace(loading, model="coegnet-slim")  # the same features, and no weights to give
     with ExitStack() as stack:
@@ -113,4 +116,9 @@ def predict(
             run, summary = functools.partial(pool.run), pool.summary
         advance = stack.enter_context(console.progress("Predicting", sum(len(task.group.images) for task in tasks)))
         outcomes = list(map(_tell, stack.enter_context(closing(run(tasks, resume, advance)))))
+    removed = sum(outcome.removed for outcome in outcomes)
+    if any(outcome.report.error is None for outcome in outcomes):
+        removed += sum(remove_results(task.outputs) for task in emptied)
+    if removed:
+        console.say(f"Removed {removed} stale file{'s' * (removed > 1)} of an earlier run from {out}.")
     _finish(outcomes, summary(), out, as_json)

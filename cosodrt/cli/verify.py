@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 from cosodrt.cli import console, options
+from cosodrt.cli.parsing import Overwrite
 from cosodrt.errors import InputError
 
 if TYPE_CHECKING:
@@ -64,18 +65,21 @@ def verify(
     max_batch: options.MaxBatch = None,
     build: Annotated[bool, Option("--build/--no-build", help="Build the engines that are missing, or fail.")] = True,
     trust_engines: options.TrustEngines = False,
+    overwrite: Overwrite = False,
     as_json: options.Json = False,
 ) -> None:
     """Compare a bundle with FP32 PyTorch, stage by stage. Exits with 1 if a stage misses its tolerance."""
     from cosodrt.bundle import open_bundle
     from cosodrt.evaluation.parity import recording, verification
     from cosodrt.evaluation.parity.report import page
-    from cosodrt.files import check_ours, write_atomically
     from cosodrt.jobs.groups import Group, find_groups
+    from cosodrt.ownership import Claim, check_spares_inputs
 
     _check_options(bool(paths), gt, report, save_reference, reference)
+    claim = Claim.of([folder, *(paths or filter(None, [reference]))], overwrite=overwrite)
     if report:
-        check_ours(report)
+        check_spares_inputs([report], paths or ())
+        claim.check_file(report)
     bundle = open_bundle(folder)
     method = verification.method_of(bundle, ranking, crf)
     groups: Sequence[Group] = find_groups(paths, save_reference or reference) if paths else []
@@ -86,9 +90,9 @@ def verify(
     record = verification.recorder(bundle, method, weights, backbone) if groups and not expected else None
 
     if record and save_reference:
-        recording.check_output(save_reference)
+        recording.check_output(save_reference, claim)
         with console.progress("Recording", count) as advance:
-            recording.save(record(groups, advance), method, save_reference)
+            recording.save(record(groups, advance), method, save_reference, claim)
         console.say(f"Saved the reference in {save_reference}.")
         expected, record = recording.load(save_reference, method), None
 
@@ -113,7 +117,7 @@ def verify(
 
     _show(findings, as_json)
     if report:
-        write_atomically(report, page(findings, str(pipeline)))
+        claim.write_file(report, page(findings, str(pipeline), claim.stamp(report.name)))
         console.say(f"Wrote the report to {report}.")
     if findings.divergence:
         raise typer.Exit(1)

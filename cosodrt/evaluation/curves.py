@@ -1,12 +1,14 @@
 """Precision-recall and F-measure curves as a picture."""
 
+import io
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cosodrt import extras, files
+from cosodrt import extras
 from cosodrt.errors import InputError
 from cosodrt.evaluation.metrics import Scores
+from cosodrt.ownership import Claim
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -15,12 +17,12 @@ _SUFFIXES = (".png", ".svg", ".pdf")
 _DASHES = ("-", "--", ":", "-.")
 
 
-def check_drawable(path: Path) -> None:
+def check_drawable(path: Path, claim: Claim) -> None:
     """Fail before any scoring if the picture could not be made."""
     if path.suffix.lower() not in _SUFFIXES:
         raise InputError(f"Cannot draw curves as {path}; expected a name ending in {', '.join(_SUFFIXES)}.")
     extras.require("matplotlib", "plots", "Drawing curves")
-    files.check_ours(path)
+    claim.check_file(path)
 
 
 def draw_curves(methods: Mapping[str, Scores]) -> "Figure":
@@ -43,9 +45,8 @@ def draw_curves(methods: Mapping[str, Scores]) -> "Figure":
     return figure
 
 
-def save_curves(methods: Mapping[str, Scores], path: Path) -> None:
-    check_drawable(path)
-    with files.atomic_file(path) as temporary:
-        draw_curves(methods).savefig(
-            temporary, format=path.suffix.lower()[1:], dpi=150, metadata={"Creator": files.MARK}
-        )
+def save_curves(methods: Mapping[str, Scores], path: Path, claim: Claim) -> None:
+    check_drawable(path, claim)
+    picture, metadata = io.BytesIO(), {"Creator": claim.stamp(path.name)}
+    draw_curves(methods).savefig(picture, format=path.suffix.lower()[1:], dpi=150, metadata=metadata)
+    claim.write_file(path, picture.getvalue())

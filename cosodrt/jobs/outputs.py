@@ -1,23 +1,21 @@
-"""The files that are written for a group, and their names."""
+"""The files that belong to a group: their names, and which of those that are there already it supersedes."""
 
-import json
 import os
-import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-import numpy as np
-
-from cosodrt import images, results
-from cosodrt.errors import InputError
-from cosodrt.files import write_atomically
+from cosodrt import results
 from cosodrt.jobs.groups import Group
 from cosodrt.masks import fold
+from cosodrt.ownership import Claim, read_stamps
 
 PICTURES = ("masks", "overlays", "cutouts", "crops")
+SHEETS = "sheets"
+SUBFOLDERS = (*PICTURES, SHEETS)
+BOXES = "boxes.json"
 SHEET_IMAGES = 64
 
 
@@ -30,6 +28,9 @@ class Wanted:
     boxes: bool = False
     sheets: bool = False
     margin: int = results.MARGIN
+
+    def subfolders(self) -> tuple[str, ...]:
+        return (*self.pictures, SHEETS) if self.sheets else self.pictures
 
 
 def output_names(files: Sequence[Path]) -> list[str]:
@@ -49,100 +50,79 @@ def output_names(files: Sequence[Path]) -> list[str]:
     return names
 
 
+def sheet_name(number: int) -> str:
+    return f"{number + 1:03d}.png"
+
+
+def _names_in(folder: str) -> list[str]:
+    try:
+        return os.listdir(folder)  # noqa: PTH208
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
 @dataclass(frozen=True)
 class Outputs:
+    """Paths are plain strings here: making a `Path` for each file would take longer than writing it."""
+
     group: Group
     folder: Path
     wanted: Wanted
+    claim: Claim
+    inputs_inside: frozenset[str] = frozenset()
+    """The run's inputs that lie among these outputs. They are never removed, even if cosodrt made them."""
 
     @cached_property
     def names(self) -> list[str]:
         return output_names(self.group.images)
 
-    def map(self, index: int) -> Path:
-        return self.folder / self.names[index]
+    @cached_property
+    def _prefix(self) -> str:
+        return "" if self.folder == Path() else os.path.join(self.folder, "")  # noqa: PTH118
 
-    def sheet(self, number: int) -> Path:
-        return self.folder / "sheets" / f"{number + 1:03d}.png"
+    def path(self, subfolder: str, name: str) -> str:
+        return f"{self._prefix}{subfolder}/{name}" if subfolder else self._prefix + name
+
+    def map(self, index: int) -> str:
+        return self._prefix + self.names[index]
 
     def folders(self) -> list[Path]:
-        subfolders = (*self.wanted.pictures, *["sheets"] * self.wanted.sheets)
-        return [self.folder, *(self.folder / name for name in subfolders)]
+        return [self.folder, *(self.folder / name for name in self.wanted.subfolders())]
 
-    def paths(self) -> Iterator[Path]:
-        """All that may be written."""
-        for folder in (self.folder, *(self.folder / kind for kind in self.wanted.pictures)):
-            yield from (folder / name for name in self.names)
+    def image_paths(self) -> Iterator[str]:
+        """The files that may be written for single images."""
+        return (self.path(subfolder, name) for subfolder in ("", *self.wanted.pictures) for name in self.names)
+
+    def summary_paths(self) -> Iterator[str]:
+        """The files that describe the whole group."""
         if self.wanted.sheets:
-            yield from map(self.sheet, range(-(-len(self.names) // SHEET_IMAGES)))
+            yield from (self.path(SHEETS, sheet_name(n)) for n in range(-(-len(self.names) // SHEET_IMAGES)))
         if self.wanted.boxes:
-            yield self.folder / "boxes.json"
+            yield self.path("", BOXES)
 
-    def write_image(self, index: int, saliency: np.ndarray) -> np.ndarray | None:
-        """Write one image's files, and return its part of the contact sheet if that is wanted."""
-        write_atomically(self.map(index), images.encode_png(saliency))
-        wanted = self.wanted
-        needs_photo = wanted.sheets or set(wanted.pictures) - {"masks"}
-        photo = images.read_photo(self.group.images[index]).pixels if needs_photo else np.empty(0)
-        makers = {
-            "masks": lambda: results.mask(saliency),
-            "overlays": lambda: results.overlay(photo, saliency),
-            "cutouts": lambda: results.cutout(photo, saliency),
-            "crops": lambda: results.crop(photo, saliency, wanted.margin),
-        }
-        for kind in wanted.pictures:
-            path = self.folder / kind / self.names[index]
-            if (picture := makers[kind]()) is None:
-                path.unlink(missing_ok=True)  # an earlier run's crop would contradict this map
-            else:
-                write_atomically(path, images.encode_png(picture))
-        return results.sheet_column(photo, saliency) if wanted.sheets else None
+    def paths(self) -> Iterator[str]:
+        yield from self.image_paths()
+        yield from self.summary_paths()
 
-    def discard(self, index: int) -> None:
-        """Remove an earlier run's files for an image that this one left out."""
-        for folder in (self.folder, *(self.folder / kind for kind in self.wanted.pictures)):
-            if images.is_ours(path := folder / self.names[index]):
-                path.unlink()
+    def _existing(self) -> Iterator[tuple[str, str]]:
+        """The subfolder and the name of each file that could be some run's output, whatever that run asked for."""
+        top = _names_in(self._prefix or ".")
+        yield from (("", name) for name in top if name == BOXES or name.lower().endswith(".png"))
+        for subfolder in set(SUBFOLDERS).intersection(top):
+            names = _names_in(self._prefix + subfolder)
+            yield from ((subfolder, name) for name in names if name.lower().endswith(".png"))
 
-    def write_sheet(self, number: int, columns: Sequence[np.ndarray]) -> None:
-        write_atomically(self.sheet(number), images.encode_png(results.join_columns(columns)))
+    def superseded(self) -> set[str]:
+        """Find the earlier results that this group replaces or makes stale. Raises InputError if it may not do so."""
+        places = {self.path(*place): place for place in self._existing()}
+        if not (found := read_stamps(places.keys() - self.inputs_inside)):
+            return set()
+        planned, names = set(map(fold, self.paths())), set(map(fold, self.names))
+        summaries = {path for path in found if places[path][0] == SHEETS or places[path][1] == BOXES}
 
-    def write_boxes(self, entries: list[dict[str, object]]) -> None:
-        write_atomically(self.folder / "boxes.json", json.dumps(entries, indent=2).encode() + b"\n")
+        def is_in_the_way(path: str) -> bool:
+            # Another photograph's mask is in the way of a map of that name, even if this run writes no masks.
+            is_namesake = found[path] is not None and path not in summaries and fold(places[path][1]) in names
+            return is_namesake or fold(path) in planned
 
-
-def protect_inputs(outputs: Sequence[Outputs], inputs: Iterable[Path]) -> None:
-    """Refuse to write over an input, or among inputs, where the next run would read the outputs as images."""
-    inputs = list(inputs)
-    homes = {folder.resolve(): folder for folder in {path.parent for path in inputs}}
-    linked = {os.path.realpath(path): path for path in inputs if path.is_symlink()}
-    for output in outputs:
-        for folder in output.folders():
-            if folder.resolve() in homes:
-                raise InputError(
-                    f"Outputs would go to {folder}, among the inputs, and could replace them. "
-                    "Choose another folder with -o; a new one inside it will do."
-                )
-            if blocked := next((path for path in (folder, *folder.parents) if path.is_file()), None):
-                raise InputError(f"{blocked} is a file; expected a folder for the outputs. Choose another with -o.")
-        for path in output.paths() if linked else ():
-            if link := linked.get(os.path.realpath(path)):
-                raise InputError(f"The output {path} would replace the input {link}. Choose another folder with -o.")
-
-
-def _is_foreign(path: Path) -> bool:
-    if not path.stat().st_size:
-        return False
-    if path.suffix == ".json":
-        return not re.match(rb'\[\s*\{\s*"image": ".*",\s*"width": \d+,\s*"height": \d+,\s*"box"', path.read_bytes())
-    return not images.is_ours(path)
-
-
-def protect_others(outputs: Iterable[Outputs]) -> None:
-    """Refuse to replace what cosodrt did not write, such as a data set's own masks."""
-    paths = (path for output in outputs for path in output.paths())
-    if foreign := next((path for path in paths if path.is_file() and _is_foreign(path)), None):
-        raise InputError(
-            f"{foreign} would be replaced, and cosodrt did not write it. Choose another folder with -o, "
-            "or pass --overwrite."
-        )
+        return self.claim.superseded(found, list(filter(is_in_the_way, found)), summaries)

@@ -8,23 +8,23 @@ import functools
 import hashlib
 import logging
 import threading
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 
 from cosodrt import __version__, cache
-from cosodrt.files import PARTIAL, sha256, write_atomically
-from cosodrt.jobs.outputs import Outputs
-from cosodrt.jobs.running import GroupReport, ImageReport, Task, run_task
+from cosodrt.errors import InputError
+from cosodrt.files import remove_abandoned, sha256
+from cosodrt.jobs.planning import Task
+from cosodrt.jobs.running import GroupReport, ImageReport, run_task
+from cosodrt.jobs.threads import file_threads
 from cosodrt.runtime.pipeline import Pipeline
-from cosodrt.runtime.resources import cores
 
 logger = logging.getLogger(__name__)
-_FILES_PER_THREAD = 32
+_FILES_PER_JOB = 32  # Fewer files than this are hashed sooner than another thread could be told to.
 
 
 class Record(msgspec.Struct, frozen=True):
@@ -44,38 +44,50 @@ class Outcome:
     record: Record | None = None
     """Set if the group has just been finished."""
     skipped: bool = False
+    removed: int = 0
+    """How many stale results of earlier runs were removed."""
 
 
 def _digest(*parts: object) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()
 
 
-def _contents(paths: Iterable[Path]) -> list[str | None]:
-    """None for a file that is missing or unreadable, and for a pipe, which hashing would drain."""
+def _hash_each(paths: Iterable[Path]) -> list[str | None]:
+    hashes: list[str | None] = []
+    for path in paths:
+        try:
+            hashes.append(sha256(path))
+        except OSError:
+            hashes.append(None)
+    return hashes
 
-    def content(path: Path) -> str | None:
-        with suppress(OSError):
-            if path.is_file():
-                return sha256(path)
-        return None
 
-    paths = list(paths)
-    if (threads := min(cores(), len(paths) // _FILES_PER_THREAD)) < 2:
-        return list(map(content, paths))
-    with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(content, paths))
+def _contents(paths: Sequence[Path]) -> list[str | None]:
+    """Hash each file. None stands for one that is missing or unreadable."""
+    if len(paths) <= _FILES_PER_JOB:
+        return _hash_each(paths)
+    parts = (paths[start : start + _FILES_PER_JOB] for start in range(0, len(paths), _FILES_PER_JOB))
+    return [content for part in file_threads().map(_hash_each, parts) for content in part]
 
 
 def _given(pipeline: Pipeline, task: Task) -> str | None:
-    contents = _contents([*task.group.images, *(task.priors or ())])
-    if None in contents:
+    """Hash all that decides the outputs. None means that an input is unreadable, or a pipe that this would drain."""
+    if task.reads_a_pipe or None in (contents := _contents([*task.group.images, *(task.priors or ())])):
         return None
     model = pipeline.stages.method, pipeline.backend, pipeline.precision, msgspec.json.encode(task.state)
-    return _digest(__version__, model, task.outputs.wanted, [path.name for path in task.group.images], contents)
+    names = [path.name for path in task.group.images]
+    return _digest(__version__, model, task.outputs.wanted, task.outputs.claim.inputs, names, contents)
 
 
-def _written(task: Task) -> str:
-    return _digest(_contents(task.outputs.paths()))
+def _is_intact(task: Task, earlier: Record) -> bool:
+    """Whether the folder still holds what the earlier run wrote, and nothing stale from a run since."""
+    paths = list(task.outputs.paths())
+    try:
+        if not task.outputs.superseded().issubset(paths):
+            return False
+    except (InputError, OSError):
+        return False
+    return earlier.written == _digest(_contents(list(map(Path, paths))))
 
 
 def _place(task: Task) -> Path:
@@ -95,59 +107,41 @@ def _warn_once(folder: Path, reason: str | None) -> None:
 
 
 def remember(task: Task, outcome: Outcome) -> None:
-    if outcome.record is not None:
-        try:
-            write_atomically(_place(task), msgspec.json.encode(outcome.record))
-        except OSError as error:
-            _warn_once(cache.root(), error.strerror)
-
-
-@contextmanager
-def _sweeping(outputs: Outputs) -> Iterator[None]:
-    """Remove the half-written files of a killed run. One that changes during the block is a live writer's."""
-
-    def partial() -> set[tuple[Path, int]]:
-        found = set()
-        for path in (path for folder in outputs.folders() for path in folder.glob(PARTIAL)):
-            with suppress(OSError):
-                found.add((path, path.stat().st_mtime_ns))
-        return found
-
-    before = partial()
-    yield
-    for path, _ in before & partial():
-        with suppress(OSError):
-            path.unlink()
+    """A record is written in place, which is cheaper than renaming it. One that is cut short is simply not used."""
+    if outcome.record is None:
+        return
+    place, record = _place(task), msgspec.json.encode(outcome.record)
+    try:
+        if not place.parent.is_dir():
+            place.parent.mkdir(parents=True, exist_ok=True)
+        place.write_bytes(record)
+    except OSError as error:
+        _warn_once(cache.root(), error.strerror)
 
 
 def run_or_skip(
-    pipeline: Pipeline,
-    task: Task,
-    earlier: Record | None,
-    advance: Callable[[float], None] = lambda _: None,
-    *,
-    again: bool = False,
+    pipeline: Pipeline, task: Task, earlier: Record | None, advance: Callable[[float], None] = lambda _: None
 ) -> Outcome:
-    """Run a group, unless `earlier` still holds. A group that lost an image on the way does not count as finished.
-
-    `again` says that a run may have been killed in this group.
-    """
+    """Run a group, unless `earlier` still holds. A group that lost an image on the way does not count as finished."""
     files = task.group.images
-    given = _given(pipeline, task)  # before the run: a file that changes during it must not pass for done
-    if earlier and earlier.given == given and earlier.written == _written(task):
+    # The inputs are hashed first, so that a file which changes during the run is not taken for done.
+    given = _given(pipeline, task)
+    if earlier and earlier.given == given and _is_intact(task, earlier):
+        for folder in task.outputs.folders():
+            remove_abandoned(folder)
         advance(len(files))
         images = [
-            ImageReport(str(file), str(task.outputs.map(index)), *found)
+            ImageReport(str(file), task.outputs.map(index), *found)
             for index, (file, found) in enumerate(zip(files, earlier.images, strict=True))
         ]
         return Outcome(GroupReport(str(task.group), images, earlier.ambiguous, earlier.warnings), skipped=True)
-    with _sweeping(task.outputs) if again else nullcontext():
-        report = run_task(pipeline, task, advance)
+    report, writer = run_task(pipeline, task, advance)
     if given is None or report.error is not None or len(report.images) < len(files):
-        return Outcome(report)
+        return Outcome(report, removed=writer.removed)
     found = [(image.empty, image.presence) for image in report.images]
     warnings = [warning.encode(errors="backslashreplace").decode() for warning in report.warnings]
-    return Outcome(report, Record(given, _written(task), found, report.ambiguous, warnings))
+    written = _digest(list(map(writer.hashes.get, task.outputs.paths())))
+    return Outcome(report, Record(given, written, found, report.ambiguous, warnings), removed=writer.removed)
 
 
 def groups_at_once(on_gpu: bool) -> int:
@@ -167,7 +161,7 @@ def run_here(
         advance(amount)
 
     def run(task: Task) -> Outcome:
-        outcome = run_or_skip(pipeline, task, recall(task) if resume else None, advance_or_stop, again=resume)
+        outcome = run_or_skip(pipeline, task, recall(task) if resume else None, advance_or_stop)
         remember(task, outcome)
         return outcome
 

@@ -4,15 +4,16 @@ import collections
 import logging
 import os
 import socket
-import tempfile
 from collections.abc import Callable, Generator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from cosodrt import __version__, catalog
 from cosodrt.errors import CosodrtError, DeviceError, InputError, first_line
+from cosodrt.files import Drafts
+from cosodrt.jobs.planning import Task
 from cosodrt.jobs.resume import Outcome, Record, groups_at_once, recall, remember, run_or_skip
-from cosodrt.jobs.running import GroupReport, Task
+from cosodrt.jobs.running import GroupReport
 from cosodrt.loading import load
 from cosodrt.runtime.selection import parse_device
 from cosodrt.serving.ray_cluster import require_ray
@@ -41,8 +42,8 @@ class Worker:
                     "folder at the same paths, on a shared file system."
                 )
 
-    def run(self, task: Task, earlier: Record | None, again: bool) -> Outcome:
-        return run_or_skip(self._pipeline, task, earlier, again=again)
+    def run(self, task: Task, earlier: Record | None) -> Outcome:
+        return run_or_skip(self._pipeline, task, earlier)
 
 
 def _with_absolute_paths(arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -148,7 +149,7 @@ class Pool:
             actor = min(free, key=lambda actor: len(self._held[actor]))
             self._held[actor].add(self._queue.popleft())
             earlier = recall(tasks[index]) if resume else None
-            self._calls[actor.run.remote(tasks[index], earlier, resume or self._deaths[index] > 0)] = actor, index
+            self._calls[actor.run.remote(tasks[index], earlier)] = actor, index
 
     def _next_answer(self) -> tuple[Any, Any, int | None]:
         while not (ready := self._ray.wait(list(self._calls), timeout=_PATIENCE)[0]):
@@ -161,9 +162,8 @@ class Pool:
         try:
             running, summary = self._ray.get(call)
             out = sample.outputs.folder.parent if sample.group.name else sample.outputs.folder
-            out.mkdir(parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile(prefix=".cosodrt-", dir=out) as marker:
-                paths = [path for path in (sample.group.images[0], Path(marker.name)) if os.path.lexists(path)]
+            with Drafts(out) as drafts:  # Its lock file is new, so only a node that shares the folder can see it.
+                paths = list(filter(os.path.lexists, (sample.group.images[0], drafts.lock_file)))
                 self._ray.get(actor.check.remote(__version__, paths))
         except self._ray.exceptions.RayTaskError as error:
             self._ray.kill(actor)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cosodrt import images, results, sample
+from cosodrt import images, ownership, results, sample
 from cosodrt.jobs import running
 
 
@@ -54,8 +54,6 @@ def test_a_bad_file_fails_its_group_alone_or_is_skipped(predict, pair, tmp_path)
     run = predict(pair.parent, "-o", tmp_path / "out")
     assert run.returncode == 1 and "a [bold]\\x1b/cut.jpg" in run.stderr and "1 of 2 groups failed" in run.stderr
     assert listing(tmp_path / "out") == ["pair/cat.png", "pair/gravel.png"]
-    (tmp_path / "skipped").mkdir()
-    shutil.copy(tmp_path / "out/pair/cat.png", tmp_path / "skipped/cut.png")
     run = predict(broken, "-o", tmp_path / "skipped", "--skip-unreadable")
     assert listing(tmp_path / "skipped") == ["cat.png", "gravel.png"]
     assert run.returncode == 0 and "Skipped" in run.stderr
@@ -78,7 +76,7 @@ def test_a_data_sets_own_masks_are_not_replaced_unasked(predict, pair, tmp_path)
     assert predict(pair, "-o", tmp_path / "data", "--masks", "--resume").returncode == 1
     assert truth.read_bytes() == (sample.MASKS / "cat.png").read_bytes()
     assert predict(pair, "-o", tmp_path / "data", "--masks", "--overwrite").returncode == 0
-    assert images.is_ours(truth)
+    assert ownership.is_ours(truth)
 
     for corrected in (sample.MASKS / "cat.png").read_bytes(), b"a pointer to a file":  # though the group had finished
         truth.write_bytes(corrected)

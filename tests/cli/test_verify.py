@@ -13,10 +13,10 @@ from torch import nn
 
 from cosodrt import catalog, sample
 from cosodrt.evaluation.parity import recording, verification
-from cosodrt.files import check_ours
 from cosodrt.jobs.groups import Group
 from cosodrt.models import assembly
 from cosodrt.models.layers import caffe_input
+from cosodrt.ownership import Claim
 from tests.evaluation.parity import faults
 from tests.export.test_exporter import redness
 
@@ -41,7 +41,8 @@ def stages(run):
 @pytest.fixture(scope="module")
 def saved(slim_bundle, tmp_path_factory):
     folder, method = tmp_path_factory.mktemp("saved"), verification.method_of(slim_bundle)
-    recording.save(verification.recorder(slim_bundle, method)([Group("", (CAT,))], lambda _: None), method, folder)
+    recorded = verification.recorder(slim_bundle, method)([Group("", (CAT,))], lambda _: None)
+    recording.save(recorded, method, folder, Claim.of([CAT]))
     return folder
 
 
@@ -81,7 +82,8 @@ def test_a_miss_exits_with_1_even_if_the_stored_outputs_come_from_the_faulty_gra
     run = cli("verify", faulty.folder, CAT, "--device", "cpu", "--report", tmp_path / "r.html")
     assert run.returncode == 1 and "diverges is features" in run.stdout and "worst image is cat.jpg" in run.stdout
     assert (tmp_path / "r.html").read_text().count("<img") == 4
-    check_ours(tmp_path / "r.html")
+    Claim.of([faulty.folder, CAT]).check_file(tmp_path / "r.html")
+    assert "from other inputs" in cli("verify", faulty.folder, "--report", tmp_path / "r.html").stderr
     (tmp_path / "r.html").write_text("<h1>My own page</h1>")
     assert "did not write it" in cli("verify", faulty.folder, "--report", tmp_path / "r.html").stderr
 
@@ -167,9 +169,12 @@ def test_a_damaged_recording_is_refused(cli, saved, slim_bundle, tmp_path, name)
     assert run.returncode == 1 and f"{name} is" in run.stderr and "damaged" in run.stderr
 
 
-def test_a_recording_may_be_replaced_unless_something_else_is_in_it(saved, tmp_path):
+def test_a_recording_of_the_same_inputs_may_be_replaced_unless_something_else_is_in_it(saved, tmp_path):
     copy = shutil.copytree(saved, tmp_path / "copy")
-    recording.check_output(copy)
+    recording.check_output(copy, Claim.of([CAT]))
+    with pytest.raises(ValueError, match=r"from other inputs.*--overwrite"):
+        recording.check_output(copy, Claim.of([CAT.parent]))
+    recording.check_output(copy, Claim.of([CAT.parent], overwrite=True))
     (copy / "notes.txt").touch()
     with pytest.raises(ValueError, match=r"notes\.txt, which would be lost"):
-        recording.check_output(copy)
+        recording.check_output(copy, Claim.of([CAT], overwrite=True))

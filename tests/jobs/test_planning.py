@@ -9,8 +9,8 @@ from PIL import Image
 from cosodrt import images
 from cosodrt.errors import InputError
 from cosodrt.jobs.groups import find_groups
-from cosodrt.jobs.outputs import Wanted, output_names, protect_others
-from cosodrt.jobs.running import plan_tasks
+from cosodrt.jobs.outputs import Wanted, output_names
+from cosodrt.jobs.planning import plan_tasks
 
 
 @pytest.fixture
@@ -74,25 +74,34 @@ def test_bad_paths_get_a_clear_error(tree, paths, message):
         ("set/a", "alias", "among the inputs"),
         ("links", "set/b", "would replace the input links/1.png"),
         ("set/a", "set/b/1.png/maps", "is a file"),
+        ("set", "loops", "loops/a leads into a loop"),
+        ("set/b", "loops/nowhere", "link that leads nowhere"),
     ],
 )
 def test_outputs_never_land_on_inputs(tree, source, out, message):
     Path("alias").symlink_to("set/a")
+    Path("loops").mkdir()
+    Path("loops/a").symlink_to("a")
+    Path("loops/nowhere").symlink_to("absent")
     Path("links").mkdir()
     Path("links/1.png").symlink_to("../set/b/1.png")
     with pytest.raises(InputError, match=message):
         plan_tasks(find_groups([Path(source)]), Path(out), Wanted())
 
 
-@pytest.mark.parametrize("name", ["masks/1.png", "boxes.json"])
-def test_only_our_own_outputs_are_replaced(tree, name):
-    outputs = plan_tasks(find_groups([Path("set/a")]), Path("data"), Wanted(("masks",), boxes=True))[0].outputs
-    outputs.write_image(0, np.zeros((4, 4), np.uint8))
-    outputs.write_boxes([{"image": "1.jpg", "width": 4, "height": 4, "box": None}])
-    protect_others([outputs])
-    Image.new("L", (4, 4)).save(Path("data", name), "PNG")
-    with pytest.raises(InputError, match=f"{name} would be replaced.*--overwrite"):
-        protect_others([outputs])
+@pytest.mark.parametrize("paths", [["clips/cup.MOV"], ["clips"], ["set/a/1.jpg", "clips/cup.MOV"]])
+def test_a_video_is_sent_to_stream(tree, paths):
+    Path("clips").mkdir()
+    Path("clips/cup.MOV").write_bytes(b"\0\0\0\x14ftypqt  ")
+    with pytest.raises(InputError, match=r"cup\.MOV is a video.*cosodrt stream"):
+        found(*paths)
+
+
+def test_a_video_among_photographs_can_be_skipped_and_a_misnamed_photograph_is_no_video(tree):
+    Path("cup.mp4").write_bytes(b"\0\0\0\x14ftypisom")
+    assert len(find_groups([Path("set/a/1.jpg"), Path("cup.mp4")], skip_unreadable=True)[0].images) == 2
+    Image.new("RGB", (4, 4)).save("cup.mp4", "JPEG")
+    assert found("cup.mp4") == {"": ["cup.mp4"]}
 
 
 def test_a_missing_prior_map_names_its_image(tree):

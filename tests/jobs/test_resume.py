@@ -12,11 +12,10 @@ from PIL import Image
 
 import cosodrt
 from cosodrt import sample
-from cosodrt.files import atomic_file
 from cosodrt.jobs import resume
 from cosodrt.jobs.groups import Group, find_groups
 from cosodrt.jobs.outputs import Wanted
-from cosodrt.jobs.running import plan_tasks
+from cosodrt.jobs.planning import plan_tasks
 from cosodrt.runtime.stages import Stages
 
 
@@ -84,7 +83,8 @@ def test_damage_to_any_byte_of_any_output_is_repaired(tiny, root, choice, place)
     written = sorted(files(root / "out/a").values())
     whole = (path := written[choice % len(written)]).read_bytes()
     flip_a_byte(path, place)
-    assert skipped(tiny, root, everything) == [False, True] and path.read_bytes() == whole
+    # Damage to the stamp makes a file a stranger's, so only --overwrite repairs every byte.
+    assert skipped(tiny, root, everything, overwrite=True) == [False, True] and path.read_bytes() == whole
 
 
 def test_other_settings_are_other_work(tiny, tiny_bundle, dino, root):
@@ -147,10 +147,22 @@ def test_a_damaged_or_unwritable_cache_costs_only_time(tiny, root, monkeypatch, 
     assert not any(skipped(tiny, root)) and "--resume will do them again" in caplog.text
 
 
-def test_a_killed_runs_half_written_file_is_removed_but_not_a_live_one(tiny, root):
-    (task,) = plan_tasks(find_groups([root / "in/a"]), root / "out", Wanted())
-    with atomic_file(root / "out/live") as live:
-        live.touch()
-        (dead := live.with_name(live.name.replace("-", "-0"))).touch()
-        resume.run_or_skip(tiny, task, None, lambda _: os.utime(live, (1, 1)), again=True)
-        assert live.exists() and not dead.exists()
+def test_a_finished_group_is_not_skipped_while_another_runs_results_are_stale_beside_it(tiny, root):
+    state = tiny.fit([root / "in/a/cat.bmp"])
+    skipped(tiny, root, state=state)
+    shutil.copy(sample.IMAGES / "rocket.jpg", root / "in/a")
+    skipped(tiny, root, state=state)
+    (root / "in/a/rocket.jpg").unlink()
+    assert skipped(tiny, root, state=state) == [False, True]
+    assert sorted(files(root / "out/a")) == ["cat.png", "gravel.png"]
+
+
+@pytest.mark.parametrize("finished", [False, True])
+def test_a_killed_runs_half_written_files_are_removed(tiny, root, finished):
+    if finished:
+        skipped(tiny, root)
+    (root / "out/a").mkdir(parents=True, exist_ok=True)
+    for name in (".cosodrt-folder.lock.partial", ".cosodrt-folder.7.partial"):
+        (root / "out/a" / name).touch()
+    assert skipped(tiny, root) == [finished, finished]
+    assert sorted(files(root / "out/a")) == ["cat.png", "gravel.png"]

@@ -19,7 +19,7 @@ from cosodrt import __version__, extras, images
 from cosodrt.errors import CosodrtError
 from cosodrt.jobs.groups import find_groups
 from cosodrt.jobs.outputs import Wanted
-from cosodrt.jobs.running import plan_tasks
+from cosodrt.jobs.planning import plan_tasks
 from cosodrt.serving import ray_cluster, ray_pool
 
 if not extras.installed("ray"):  # importing it here would settle its address before the fixtures do

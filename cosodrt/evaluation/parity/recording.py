@@ -12,9 +12,10 @@ import numpy as np
 
 from cosodrt.errors import InputError
 from cosodrt.evaluation.parity.preprocessing import Sample
-from cosodrt.files import atomic_folder, check_replaceable, sha256
+from cosodrt.files import atomic_folder, sha256
 from cosodrt.jobs.groups import Group
 from cosodrt.manifest import File, Method, Record
+from cosodrt.ownership import Claim, check_whole_folder
 
 INDEX = "reference.json"
 _FORMAT = 1
@@ -55,6 +56,8 @@ class _Index(Record, frozen=True):
     method: Method
     sample: File
     groups: list[_Group]
+    stamp: str = ""
+    """Records which inputs it was made from, for a later run that would replace it."""
 
     def files(self) -> list[File]:
         entries = (image for group in self.groups for image in group.images)
@@ -85,15 +88,17 @@ def _read_index(folder: Path) -> _Index:
     return index
 
 
-def check_output(folder: Path) -> None:
-    check_replaceable(
+def check_output(folder: Path, claim: Claim) -> None:
+    """Refuse a folder that holds anything but a reference which `claim` may replace."""
+    check_whole_folder(
         folder, "a reference", INDEX, lambda: [folder / file.name for file in _read_index(folder).files()]
     )
+    claim.check_file(folder / INDEX)
 
 
-def save(recording: Recording, method: Method, folder: Path) -> None:
+def save(recording: Recording, method: Method, folder: Path, claim: Claim) -> None:
     """Write a folder that needs nothing else: it holds a copy of each photograph."""
-    check_output(folder)
+    check_output(folder, claim)
     with atomic_folder(folder) as draft:
 
         def keep(source: Path, name: str) -> File:
@@ -107,9 +112,9 @@ def save(recording: Recording, method: Method, folder: Path) -> None:
             ]
             groups.append(_Group(one.group.name, entries))
         write_tensors(draft / "sample.npz", recording.sample)
-        index = _Index(_FORMAT, method, File("sample.npz", sha256(draft / "sample.npz")), groups)
+        index = _Index(_FORMAT, method, File("sample.npz", sha256(draft / "sample.npz")), groups, claim.stamp(INDEX))
         (draft / INDEX).write_text(json.dumps(msgspec.to_builtins(index), indent=2))
-        check_output(folder)
+        check_output(folder, claim)
 
 
 def identity(method: Method) -> tuple[object, ...]:

@@ -7,7 +7,6 @@ from collections.abc import Iterable
 import numpy as np
 
 from cosodrt.evaluation.parity.findings import Case, Findings, Table
-from cosodrt.files import MARK
 from cosodrt.images import encode_png
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -59,13 +58,13 @@ def _case(name: str, case: Case) -> str:
     return f'<section>{_text("h3", name)}<div class="pictures">{"".join(figures)}</div></section>'
 
 
-def page(findings: Findings, running: str) -> bytes:
-    """`running` says what was verified."""
+def page(findings: Findings, running: str, stamp: str) -> bytes:
+    """`running` says what was verified, and `stamp` records which inputs the page was made from."""
     outcome = "fail" if findings.divergence else "pass"
     title = f"Verification of {findings.summary['model']}"
     parts = [
         '<!doctype html><html lang="en"><meta charset="utf-8">',
-        f'<meta name="generator" content="{MARK}">',
+        f'<meta name="generator" content="{html.escape(stamp)}">',
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
         _text("title", title),

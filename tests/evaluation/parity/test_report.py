@@ -42,7 +42,7 @@ def failing():
 
 
 def test_the_page_shows_its_pictures_and_keeps_names_as_text(browser, tmp_path):
-    (tmp_path / "report.html").write_bytes(page(failing(), "coeg-dino at 256x256"))
+    (tmp_path / "report.html").write_bytes(page(failing(), "coeg-dino at 256x256", "stamp"))
     browser.get((tmp_path / "report.html").as_uri())
 
     def texts(selector):
