@@ -20,9 +20,16 @@ from cosodrt.cli import (
     train,
     verify,
 )
+from cosodrt.cli.parsing import CheckedCommands
 from cosodrt.errors import CosodrtError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(
+    cls=CheckedCommands,
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
 
 
 for _command in (predict, fit, stream, export, build_engine, verify, calibrate, evaluate, bench, train, doctor, serve):
