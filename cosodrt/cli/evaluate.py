@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from cosodrt.cli import console
+from cosodrt.cli.parsing import Overwrite
 from cosodrt.errors import InputError
 
 app = typer.Typer()
@@ -17,6 +18,9 @@ def evaluate(
     maps: Annotated[list[Path], typer.Argument(metavar="MAPS", help="A folder of maps for each method.")],
     gt: Annotated[Path, typer.Argument(metavar="GT", help="The masks: GT/<group>/<name> or GT/<name>.")],
     per_group: Annotated[bool, typer.Option("--per-group", help="Add a row for each group.")] = False,
+    common_groups: Annotated[
+        bool, typer.Option("--common-groups", help="Score only the groups that have maps from every method.")
+    ] = False,
     classes: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Add a row for each super-class, from a CSV of group and class."),
@@ -27,20 +31,23 @@ def evaluate(
     json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
     workers: Annotated[int | None, typer.Option(min=1, help="Threads; one for each core if not set.")] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Score maps against masks: S-measure, F, E, MAE and BER, averaged per group."""
     from cosodrt.evaluation import folders, tables
     from cosodrt.evaluation.classes import read_classes
     from cosodrt.evaluation.curves import check_drawable, save_curves
+    from cosodrt.ownership import Claim
 
     if json and csv:
         raise InputError("Got both --json and --csv; each takes over the output. Choose one.")
     names = _method_names(maps)
-    samples = folders.find_samples(maps, gt)
+    samples = folders.find_samples(maps, gt, common_groups=common_groups)
     members = read_classes(classes, dict.fromkeys(sample.group for sample in samples)) if classes else {}
+    claim = Claim.of([*maps, gt], overwrite=overwrite)
     if curves:
         _keep_apart(curves, [*maps, gt], (file for sample in samples for file in (sample.mask, *sample.maps)))
-        check_drawable(curves)
+        check_drawable(curves, claim)
 
     with console.progress("Scoring", len(samples)) as advance:
         tallies = dict(zip(names, folders.score_samples(samples, workers, advance), strict=True))
@@ -53,7 +60,7 @@ def evaluate(
     else:
         console.print_table(*tables.as_table(rows))
     if curves:
-        save_curves({console.printable(name): tally.overall() for name, tally in tallies.items()}, curves)
+        save_curves({console.printable(name): tally.overall() for name, tally in tallies.items()}, curves, claim)
         console.say(f"Drew the curves in {curves}")
 
 
@@ -67,6 +74,8 @@ def _method_names(folders: Sequence[Path]) -> list[str]:
 
 def _keep_apart(picture: Path, folders: Iterable[Path], inputs: Iterable[Path]) -> None:
     """The picture must not replace an input, even a linked one, or become one for the next run."""
-    inside = any(picture.parent.resolve().is_relative_to(folder.resolve()) for folder in folders)
-    if inside or (picture.exists() and any(map(picture.samefile, inputs))):
+    from cosodrt.ownership import check_spares_inputs
+
+    if any(picture.parent.resolve().is_relative_to(folder.resolve()) for folder in folders):
         raise InputError(f"{picture} is among the maps or masks. Give --curves a path outside their folders.")
+    check_spares_inputs([picture], inputs)

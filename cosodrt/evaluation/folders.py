@@ -1,7 +1,7 @@
 """Scoring folders of maps against a folder of masks. Nothing here writes a file."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from operator import attrgetter
 from pathlib import Path
@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from cosodrt import images, masks
-from cosodrt.errors import InputError
+from cosodrt.errors import InputError, some
 from cosodrt.evaluation.metrics import Scores, Tally, score
 from cosodrt.runtime.resources import cores
 
@@ -25,17 +25,22 @@ class Sample(NamedTuple):
     """One for each method."""
 
 
-def find_samples(methods: Sequence[Path], truth: Path) -> list[Sample]:
-    """Every mask under `truth`, with its map in each method's folder. A mask without one is an error."""
+def find_samples(methods: Sequence[Path], truth: Path, *, common_groups: bool = False) -> list[Sample]:
+    """Pair every mask under `truth` with its map in each method's folder. A mask without one is an error.
+
+    With `common_groups`, a group for which some method has no maps at all is left out, for every method.
+    """
     for folder in (*methods, truth):
         if not folder.is_dir():
             raise InputError(f"{folder} is not a folder; expected one of images, or of groups of images.")
     groups = _mask_groups(truth)
-    partners = [_find_maps(method, groups, truth) for method in methods]
+    found = [_MethodMaps(method, groups, truth) for method in methods]
+    scored = _groups_to_score(groups, found, truth, common_groups)
+    partners = [maps.pair_with({folder: groups[folder] for folder in scored}) for maps in found]
     return [
         Sample(folder.name if folder != truth else truth.resolve().name, mask, [p[mask] for p in partners])
-        for folder, files in groups.items()
-        for mask in files
+        for folder in scored
+        for mask in groups[folder]
     ]
 
 
@@ -56,17 +61,64 @@ def _mask_groups(truth: Path) -> dict[Path, list[Path]]:
     return groups or {truth: loose}
 
 
-def _find_maps(method: Path, groups: dict[Path, list[Path]], truth: Path) -> dict[Path, Path]:
-    subfolders = images.list_folders(method)
-    listed = {folder: images.list_images(folder) for folder in (method, *subfolders)}
-    twins = {truth: [method]} if truth in groups else masks.namesakes(groups, subfolders, attrgetter("name"))
-    found: dict[Path, list[Path]] = {}
-    for folder, files in groups.items():
-        found |= masks.namesakes(files, [file for twin in twins[folder] for file in listed[twin]])
-    partners = masks.sole_partners(found, "map", method)
-    if unused := sorted({file for files in listed.values() for file in files} - set(partners.values())):
-        logger.warning("Not scored, for want of a mask in %s:%s", truth, masks.listing(unused))
-    return partners
+def _names(folders: Collection[Path]) -> str:
+    return some([folder.name for folder in folders], 5)
+
+
+class _MethodMaps:
+    """One method's map files, sorted into the groups of the masks."""
+
+    def __init__(self, folder: Path, groups: Collection[Path], truth: Path) -> None:
+        self.folder, self._truth = folder, truth
+        subfolders = images.list_folders(folder)
+        self._files = {place: images.list_images(place) for place in (folder, *subfolders)}
+        if truth in groups:
+            places = {truth: [folder]}
+        else:
+            places = masks.namesakes(groups, subfolders, attrgetter("name"))
+            if not any(places.values()):  # It may be the folder of a single group, such as maps/frog.
+                places = masks.namesakes(groups, [folder], lambda path: path.absolute().name)
+        self._matched = {place for found in places.values() for place in found}
+        self.by_group = {group: [file for place in places[group] for file in self._files[place]] for group in groups}
+
+    def pair_with(self, groups: dict[Path, list[Path]]) -> dict[Path, Path]:
+        """Find the map of each mask in `groups`, and say which maps have no mask."""
+        found: dict[Path, list[Path]] = {}
+        for folder, files in groups.items():
+            found |= masks.namesakes(files, self.by_group[folder])
+        partners = masks.sole_partners(found, "map", self.folder)
+        unmatched = [place for place, files in self._files.items() if files and place not in self._matched]
+        if unmatched:
+            logger.warning("Not scored, for want of masks in %s: %s.", self._truth, some(list(map(str, unmatched)), 5))
+        if unused := sorted({file for folder in groups for file in self.by_group[folder]} - set(partners.values())):
+            logger.warning("Not scored, for want of a mask in %s:%s", self._truth, masks.listing(unused))
+        return partners
+
+
+def _groups_to_score(
+    groups: Collection[Path], methods: Sequence[_MethodMaps], truth: Path, common_groups: bool
+) -> list[Path]:
+    """A score over a part of a set cannot be compared with published ones, so it has to be asked for."""
+    for maps in methods:
+        missing = [group for group in groups if not maps.by_group[group]]
+        if len(missing) == len(groups):
+            expected = "<name>.png" if truth in groups else f"<group>/<name>.png, for groups such as {_names(groups)}"
+            raise InputError(f"{maps.folder} has no maps for the masks in {truth}; expected {maps.folder}/{expected}.")
+        if missing and not common_groups:
+            raise InputError(
+                f"{maps.folder} has maps for {len(groups) - len(missing)} of the {len(groups)} groups in {truth}, "
+                f"and none for {_names(missing)}.\n"
+                "Add the missing maps, or pass --common-groups to score only the groups that have them."
+            )
+    scored = [group for group in groups if all(maps.by_group[group] for maps in methods)]
+    if not scored:
+        raise InputError(f"No group in {truth} has maps from every method. Score the methods one at a time.")
+    if left_out := [group for group in groups if group not in scored]:
+        logger.warning(
+            "Scoring %d of the %d groups in %s. Left out, for want of maps: %s.",
+            *(len(scored), len(groups), truth, _names(left_out)),
+        )
+    return scored
 
 
 def fit_to_mask(saliency: np.ndarray, size: images.Size, name: Path) -> np.ndarray:

@@ -98,14 +98,35 @@ def test_other_spellings_of_the_masks_give_the_same_scores(scores):
 
 def test_missing_maps_of_every_group_are_listed(refusal):
     Path("maps/cat/b.png").unlink()
-    shutil.rmtree("maps/dog")
-    assert refusal("maps", "gt").splitlines()[1:] == ["  gt/cat/b.png: no map", "  gt/dog/a.png: no map"]
+    Path("maps/dog/a.png").rename("maps/dog/z.png")
+    for options in ([], ["--common-groups"]):
+        assert refusal("maps", "gt", *options).splitlines()[1:] == ["  gt/cat/b.png: no map", "  gt/dog/a.png: no map"]
+
+
+def test_maps_of_some_groups_are_explained_briefly_and_scored_on_request(cli, refusal, scores):
+    for number in range(40):
+        save(f"gt/more{number}/a.png", MASK)
+    first, second = refusal("maps", "gt").splitlines()
+    assert "maps for 3 of the 43 groups" in first and "more0, more1" in first and "--common-groups" in second
+    assert scores("maps", "gt", "--common-groups")["mae"] == approx(1.25 / 3)
+    assert "Scoring 3 of the 43 groups" in cli("evaluate", "maps", "gt", "--common-groups").stderr
+    assert "1 of the 43 groups" in refusal("maps/dog", "gt")
+    assert list(scores("maps/dog", "gt", "--common-groups")["groups"]) == ["dog"]
+
+
+def test_methods_are_compared_on_the_same_groups(refusal, scores):
+    shutil.copytree("maps", "other", ignore=shutil.ignore_patterns("dog"))
+    methods = scores("maps", "other", "gt", "--common-groups")["methods"]
+    assert [(row["images"], row["mae"]) for row in methods] == [(4, 0.125)] * 2
+    assert "from every method" in refusal("maps/dog", "other", "gt", "--common-groups")
+    assert "has no maps for the masks" in refusal("maps", "gt/cat", "--common-groups")
 
 
 def test_a_map_without_a_mask_is_named(cli):
-    save("maps/eel/a.png", MASK)
+    for name in ("eel/a", "eel/b", "cat/d"):
+        save(f"maps/{name}.png", MASK)
     result = cli("evaluate", "maps", "gt")
-    assert result.returncode == 0 and "maps/eel/a.png" in result.stderr
+    assert result.returncode == 0 and "maps/cat/d.png" in result.stderr and result.stderr.count("maps/eel") == 1
 
 
 @pytest.mark.parametrize(
@@ -147,17 +168,21 @@ def test_curves_are_drawn_but_never_over_an_input(scores, refusal):
     Path("gt/dog/a.png").rename("linked.png")
     Path("gt/dog/a.png").symlink_to(Path("linked.png").resolve())
     before = contents()
-    for target in ("gt/cat/a.png", "maps/curves.png", "linked.png"):
+    for target in ("gt/cat/a.png", "maps/curves.png"):
         assert "among the maps or masks" in refusal("maps", "gt", "--curves", target)
+    assert "would replace the input" in refusal("maps", "gt", "--curves", "linked.png", "--overwrite")
     assert contents() == before
 
 
 @pytest.mark.parametrize("name", ["curves.png", "curves.svg", "curves.pdf"])
-def test_curves_replace_only_earlier_curves(scores, refusal, name):
+def test_curves_replace_only_curves_of_the_same_folders(scores, refusal, name):
     assert scores("maps", "gt", "--curves", name) == scores("maps", "gt", "--curves", name)
+    assert "from other inputs" in refusal("maps/cat", "gt/cat", "--curves", name)
     Path(name).write_text("mine")
     assert "did not write it" in refusal("maps", "gt", "--curves", name)
     assert Path(name).read_text() == "mine"
+    scores("maps", "gt", "--curves", name, "--overwrite")
+    assert Path(name).read_bytes() != b"mine"
 
 
 @pytest.mark.parametrize("name", ["icoseg-dev", "pascal-dev", "pairs-dev"])
