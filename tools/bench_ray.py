@@ -20,8 +20,8 @@ from cosodrt import sample
 from cosodrt.cli.console import print_table
 from cosodrt.jobs.groups import Group, find_groups
 from cosodrt.jobs.outputs import Wanted
+from cosodrt.jobs.planning import Task, plan_tasks
 from cosodrt.jobs.resume import Outcome, run_here
-from cosodrt.jobs.running import Task, plan_tasks
 from cosodrt.runtime.resources import cores
 from cosodrt.serving.ray_cluster import connected
 from cosodrt.serving.ray_pool import Pool

@@ -17,6 +17,7 @@ from cosodrt import cache
 from cosodrt.bundle import Bundle, open_bundle
 from cosodrt.evaluation.parity import recording, verification
 from cosodrt.jobs.groups import find_groups
+from cosodrt.ownership import Claim
 
 HEADER = (
     *("Model", "Precision", "Back end", "Set", "Features", "Axis", "Map, mean", "Map, worst"),
@@ -33,7 +34,9 @@ def measure(bundles: Sequence[Bundle], folder: Path, targets: Sequence[str]) -> 
             method = verification.method_of(bundle)
             saved = Path(scratch) / str(hash(recording.identity(method)))
             if not saved.exists():
-                recording.save(verification.recorder(bundle, method)(groups, lambda _: None), method, saved)
+                recording.save(
+                    verification.recorder(bundle, method)(groups, lambda _: None), method, saved, Claim.of([folder])
+                )
             for target in targets:
                 backend, _, device = target.partition(":")
                 pipeline = verification.load_subject(bundle, backend=backend, device=device or "auto")

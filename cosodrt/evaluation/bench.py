@@ -22,8 +22,8 @@ from cosodrt.evaluation.profiling import breakdown, predict_quietly
 from cosodrt.images import Size
 from cosodrt.jobs.groups import Group
 from cosodrt.jobs.outputs import Wanted
+from cosodrt.jobs.planning import plan_tasks
 from cosodrt.jobs.resume import run_here
-from cosodrt.jobs.running import plan_tasks
 from cosodrt.runtime.cpu import shrink_frame
 from cosodrt.runtime.pipeline import Pipeline
 from cosodrt.runtime.protocols import Device

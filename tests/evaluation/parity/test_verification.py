@@ -13,6 +13,7 @@ from cosodrt.bundle import Bundle
 from cosodrt.evaluation.parity import recording, verification
 from cosodrt.evaluation.parity.checks import STAGES, checks_for
 from cosodrt.jobs.groups import Group
+from cosodrt.ownership import Claim
 from cosodrt.runtime import cpu, frames, pca
 from cosodrt.runtime.reference import reference_errors
 from tests.backends import EVERYWHERE, require_backend
@@ -31,7 +32,12 @@ def judge(tmp_path_factory):
         method = verification.method_of(bundle)
         if method.model not in saved:
             saved[method.model] = tmp_path_factory.mktemp("reference")
-            recording.save(verification.recorder(bundle, method)([GROUP], lambda _: None), method, saved[method.model])
+            recording.save(
+                verification.recorder(bundle, method)([GROUP], lambda _: None),
+                method,
+                saved[method.model],
+                Claim.of(GROUP.images),
+            )
         pipeline = pipeline or verification.load_subject(bundle, device="cpu")
         return verification.verify_recording(bundle, pipeline, recording.load(saved[method.model], method), masks)
 
