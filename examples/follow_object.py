@@ -13,5 +13,8 @@ photos, source, *model = sys.argv[1:]
 pipeline = cosodrt.load(*model)
 state = pipeline.fit(images.list_images(Path(photos)))
 
-for marked in video.stream(pipeline, source, state):
-    print(f"{marked.time:.2f} s: {marked.box or 'not in view'}")
+try:
+    for marked in video.stream(pipeline, source, state):
+        print(f"{marked.time:.2f} s: {marked.box or 'not in view'}")
+except video.LostFramesError as error:  # This comes last, after every frame that can be read.
+    sys.exit(str(error))

@@ -14,6 +14,7 @@ import typer
 from typer import Argument, Option
 
 from cosodrt.cli import console, options
+from cosodrt.cli.parsing import Overwrite
 
 if TYPE_CHECKING:
     from cosodrt.video import Marked
@@ -75,6 +76,7 @@ def stream(
     live: Annotated[
         bool | None, Option("--live/--every-frame", help="Skip to the newest frame, or not. Default: by the source.")
     ] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Mark a fitted object in a video or a camera's frames. Prints one line of JSON for each."""
     from cosodrt import catalog, video
@@ -82,24 +84,33 @@ def stream(
 
     parsed = video.Source.parse(source)
     fitted = GroupState.load(state) if state else None
-    maps = video.MapFolder(out) if out else None
-    recording = video.OverlayVideo(overlay, [*parsed.files(), *filter(None, [state])]) if overlay else None
+    recorded = parsed.files()
+    inputs, is_live = [*recorded, *filter(None, [state])], bool(live) or not (parsed.waits and recorded)
+    maps = video.MapFolder(out, inputs, live=is_live, overwrite=overwrite) if out else None
+    recording = video.OverlayVideo(overlay, inputs, live=is_live, overwrite=overwrite) if overlay else None
     if fitted and fitted.model in catalog.MODELS and loading.model is None and loading.weights is None:
         loading = dataclasses.replace(loading, model=fitted.model)
     pipeline, lines = loading.load(), _claim_stdout()
 
     count = seen = 0
+    damage = None
     with (
         _stop_signals() as received,
+        maps or nullcontext(),
         recording or nullcontext(),
         closing(video.stream(pipeline, parsed, fitted, limit=limit, live=live, stop=lambda: bool(received))) as frames,
     ):
-        for marked in frames:
-            print(_line(marked, maps.write(marked) if maps else None), file=lines, flush=True)
-            if recording:
-                recording.write(marked)
-            count, seen = count + 1, marked.index + 1
-    skipped = f", and passed over {seen - count} to keep up" if seen > count else ""
+        try:
+            for marked in frames:
+                print(_line(marked, maps.write(marked) if maps else None), file=lines, flush=True)
+                if recording:
+                    recording.write(marked)
+                count, seen = count + 1, marked.index + 1
+        except video.LostFramesError as error:
+            damage = error
+    skipped = f", and passed over {seen - count} to keep up" if seen > count and not damage else ""
     console.say(f"Marked {count} frame{'s' * (count != 1)}{skipped}.")
     if received:
         raise typer.Exit(128 + received[0])
+    if damage:
+        raise damage

@@ -117,8 +117,7 @@ def _libraries(machine: Machine) -> Iterator[Finding]:
             if gpu_backend and "onnxruntime-gpu" in machine.packages and "CUDAExecutionProvider" not in found.providers:
                 yield Finding(topic, "its CUDA provider does not load", _remedy(machine, topic))
         elif module == "cv2":
-            sources = (f"{'with' if name in found.video else 'no'} {name}" for name in ("FFmpeg", "GStreamer"))
-            yield Finding(topic, f"{found.version}; {', '.join(sources)}")
+            yield Finding(topic, f"{found.version}; {'with' if 'GStreamer' in found.video else 'no'} GStreamer")
         else:
             yield Finding(topic, found.version + ("" if _has_gpu(machine) else "; imports, not tried on a GPU"))
     if _has_gpu(machine) and not gpu_backend and not machine.jetson:
@@ -129,6 +128,17 @@ def _libraries(machine: Machine) -> Iterator[Finding]:
         yield Finding("PyTorch", f"does not work: {torch.error}", _reinstall(["torch"], ".[export]"))
     else:
         yield Finding("PyTorch", torch.version)
+
+
+def _pyav(machine: Machine) -> Finding:
+    """Only video files need PyAV, so it is no problem to be without it."""
+    if (found := machine.probed.get("av")) is None:
+        return Finding("PyAV", 'not installed; for video files and overlays, see pip install ".[video]"')
+    if found.error:
+        return Finding("PyAV", f"does not work: {found.error}", _reinstall(["av"], ".[video]"))
+    if "libx264" not in found.video:
+        return Finding("PyAV", f"{found.version} has no H.264 encoder for overlays", _reinstall(["av"], ".[video]"))
+    return Finding("PyAV", f"{found.version}; with an H.264 encoder")
 
 
 def _clashes(machine: Machine) -> Iterator[Finding]:
@@ -157,6 +167,7 @@ def judge(machine: Machine) -> list[Finding]:
         *_jetson(machine),
         *_gpu(machine),
         *_libraries(machine),
+        _pyav(machine),
         *_clashes(machine),
         _cache(machine),
     ]

@@ -83,9 +83,14 @@ def _onnxruntime(on_gpu: bool) -> Facts:
 def _opencv(on_gpu: bool) -> Facts:
     import cv2
 
-    backends = {"FFmpeg": cv2.CAP_FFMPEG, "GStreamer": cv2.CAP_GSTREAMER}
-    present = [name for name, backend in backends.items() if cv2.videoio_registry.hasBackend(backend)]
-    return {"version": cv2.__version__, "video": present}
+    has_gstreamer = cv2.videoio_registry.hasBackend(cv2.CAP_GSTREAMER)
+    return {"version": cv2.__version__, "video": ["GStreamer"] if has_gstreamer else []}
+
+
+def _pyav(on_gpu: bool) -> Facts:
+    import av
+
+    return {"version": av.__version__, "video": ["libx264"] if "libx264" in av.codecs_available else []}
 
 
 def _torch(on_gpu: bool) -> Facts:
@@ -100,6 +105,7 @@ PROBES: dict[str, Callable[[bool], Facts]] = {
     "cupy": _cupy,
     "onnxruntime": _onnxruntime,
     "cv2": _opencv,
+    "av": _pyav,
     "torch": _torch,
 }
 

@@ -21,7 +21,7 @@ class Marked:
     """One frame and what was found in it. The arrays are the caller's."""
 
     index: int
-    """The frame's place in the source. A gap means that frames of a live source were passed over."""
+    """The frame's place in the source. A gap means that frames were lost, or passed over to keep up."""
     time: float
     """Seconds into the recording or, for a live source, since its first frame arrived."""
     rate: float
@@ -48,6 +48,9 @@ def stream(
 ) -> Generator[Marked, None, None]:
     """Mark the state's object in each frame. The source opens at the first step, and closes with the generator.
 
+    Frames of a file that cannot be decoded are logged and left out. After the last frame, `LostFramesError` then says
+    which they were, or that the file is cut short.
+
     Args:
         pipeline: From `cosodrt.load`.
         source: A video file, a camera's number or device, or a GStreamer pipeline.
@@ -73,5 +76,6 @@ def stream(
             for index, time, frame in itertools.islice(capture.shots(stop), limit):
                 (found,) = pipeline.iter_predict([frame], state=state)
                 yield Marked(index, time, capture.rate, frame, found.map, found.empty, found.presence)
+            capture.check_nothing_was_lost()
 
     return marked()

@@ -1,4 +1,4 @@
-"""What a user names as a video source, and opening it."""
+"""What a user names as a video source."""
 
 import glob
 import os
@@ -6,7 +6,7 @@ import re
 import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 from urllib.parse import unquote, urlsplit
 
 from cosodrt import images
@@ -14,6 +14,12 @@ from cosodrt.errors import InputError, MissingExtraError
 from cosodrt.images import opencv
 
 Given = int | str | os.PathLike[str]
+_MOTION_JPEG_SUFFIXES = {".mjpeg", ".mjpg"}  # Such a video starts just as a JPEG photograph does.
+_VIDEO_SUFFIXES = _MOTION_JPEG_SUFFIXES | {
+    *(".mp4", ".m4v", ".mov", ".qt", ".3gp", ".3g2", ".mkv", ".webm", ".avi", ".wmv", ".asf", ".flv", ".ogv"),
+    *(".mpg", ".mpeg", ".m2v", ".vob", ".ts", ".mts", ".m2ts", ".mxf", ".dv", ".y4m", ".ivf", ".nut"),
+    *(".h264", ".264", ".h265", ".265", ".hevc"),
+}
 _SINK = " ! videoconvert ! video/x-raw,format=BGR ! appsink sync=false max-buffers=1"
 _IS_LIVE = r"(?i)is[-_]live\s*=\s*(true|yes|1)"
 _EXPECTED = 'a video file, a camera number, or a GStreamer pipeline such as "v4l2src ! videoconvert"'
@@ -24,17 +30,17 @@ _REMEDIES = {
 }
 
 
+def is_video(path: Path) -> bool:
+    """Whether a file's name says that it is a video, and its content does not say that it is a photograph."""
+    suffix = path.suffix.lower()
+    if suffix not in _VIDEO_SUFFIXES or path.name.startswith(".") or not path.is_file():
+        return False
+    return suffix in _MOTION_JPEG_SUFFIXES or not images.is_image(path)
+
+
 def has_gstreamer() -> bool:
     cv2 = opencv()
     return cv2.videoio_registry.hasBackend(cv2.CAP_GSTREAMER)
-
-
-def check_encodable(text: str, what: str) -> None:
-    """OpenCV crashes on a name that is not UTF-8."""
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        raise InputError(f"{what} has a name that is not UTF-8, which OpenCV cannot open. Rename it.") from None
 
 
 @dataclass(frozen=True)
@@ -43,7 +49,13 @@ class Source:
     address: int | str = field(repr=False)
 
     def __post_init__(self) -> None:
-        check_encodable(str(self.address), f"The source, {self},")
+        try:
+            if self.kind != "file":
+                str(self.address).encode()
+        except UnicodeEncodeError:
+            raise InputError(
+                f"The source, {self}, has a name in it that is not UTF-8, which would crash OpenCV. Rename that file."
+            ) from None
 
     def __str__(self) -> str:
         """Never a pipeline's text, which may hold a camera's password."""
@@ -85,7 +97,7 @@ class Source:
             raise InputError(f"{path} does not exist; expected {_EXPECTED}.")
         if path.is_char_device():
             return cls("camera", str(path.resolve()))
-        if path.is_dir() or (images.is_image(path) and path.suffix.lower() != ".gif"):
+        if path.is_dir() or (images.is_image(path) and path.suffix.lower() != ".gif" and not is_video(path)):
             raise InputError(f"{path} is not a video; expected {_EXPECTED}. For images, use `cosodrt predict --state`.")
         return cls("file", str(path.absolute()))  # FFmpeg would take the start of "take:2.mp4" for a protocol
 
@@ -107,19 +119,9 @@ class Source:
             names = [unquote(urlsplit(word).path) if word.startswith("file:") else word for word in words]
         except ValueError as error:
             raise InputError(f"The GStreamer pipeline cannot be read ({error}). Check its quotes.") from error
-        patterns = [pattern for name in names for pattern in (glob.escape(name), name)]  # splitmuxsrc takes a glob
+        # Besides plain names, splitmuxsrc takes a glob, and multifilesrc a name with a counter such as %06d.
+        patterns = [pattern for name in names for pattern in (glob.escape(name), re.sub(r"%\d*d", "[0-9]*", name))]
         return [Path(found) for pattern in patterns for found in glob.glob(pattern)]  # noqa: PTH207
-
-    def open(self) -> Any:
-        """An OpenCV capture that applies a file's rotation."""
-        cv2 = opencv()
-        backend = {"file": cv2.CAP_FFMPEG, "camera": cv2.CAP_V4L2, "pipeline": cv2.CAP_GSTREAMER}[self.kind]
-        capture = cv2.VideoCapture(self.address, backend)
-        if not capture.isOpened():
-            raise self.failure("cannot be opened")
-        if self.kind == "file":
-            capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)  # some releases leave it off
-        return capture
 
     def failure(self, what: str) -> InputError:
         return InputError(f"The source, {self}, {what}. {_REMEDIES[self.kind]}")

@@ -76,3 +76,12 @@ def test_a_fault_is_named_once_with_its_mend(machine, said, fix):
     (problem,) = [finding for finding in judge(machine) if finding.fix]
     assert said in problem.detail
     assert fix in problem.fix
+
+
+@pytest.mark.parametrize(
+    ("found", "is_problem"),
+    [(None, False), (Probed(video=("libx264",)), False), (Probed(), True), (Probed(error="it crashed"), True)],
+)
+def test_pyav_may_be_absent_but_not_broken(found, is_problem):
+    (finding,) = (finding for finding in judge(changed(LAPTOP, {"av": found})) if finding.topic == "PyAV")
+    assert (".[video]" in (finding.fix or "")) == is_problem

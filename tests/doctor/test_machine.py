@@ -3,6 +3,7 @@ import sys
 
 import pytest
 
+from cosodrt import extras
 from cosodrt.doctor import machine
 from cosodrt.runtime.selection import gpu_count
 
@@ -55,7 +56,8 @@ def test_doctor_reports_real_libraries_and_real_faults(cli, shadow, tmp_path, mo
     found = {finding["topic"]: finding for finding in report["findings"]}
     assert (done.returncode, report["ok"]) == (1, False)
     assert "CPUExecutionProvider" in found["ONNX Runtime"]["detail"]
-    assert "with FFmpeg" in found["OpenCV"]["detail"]
+    assert "GStreamer" in found["OpenCV"]["detail"]
+    assert ("with an H.264 encoder" if extras.installed("av") else "not installed") in found["PyAV"]["detail"]
     assert sys.executable in found["Python"]["detail"]
     assert "crashed" in found["PyTorch"]["detail"]
     assert "uninstall -y cupy-cuda11x cupy-cuda12x" in found["Clashes"]["fix"]

@@ -1,5 +1,4 @@
 import os
-import struct
 import time
 from contextlib import closing
 
@@ -8,7 +7,7 @@ import numpy as np
 import pytest
 
 from cosodrt.errors import InputError
-from cosodrt.video import Source
+from cosodrt.video import LostFramesError, Source
 from cosodrt.video.capture import Capture
 
 
@@ -29,24 +28,20 @@ def test_a_file_gives_every_frame_in_rgb_to_a_slow_reader(write_clip, tmp_path):
     np.testing.assert_allclose([shot.pixels for shot in found], ramp(12), atol=4)
 
 
-@pytest.mark.parametrize(("turns", "cosine", "sine"), [(1, 0, 1), (2, -1, 0), (3, 0, -1)])
-def test_a_phones_rotation_is_applied(turns, cosine, sine, clip, read_clip, tmp_path):
-    """Phones store the sensor's frames, and clockwise quarter turns in the matrix of the track's header."""
-    data = bytearray(clip.read_bytes())
-    matrix = [value << 16 for value in (cosine, sine, 0, -sine, cosine, 0, 0, 0)]
-    struct.pack_into(">9i", data, data.rindex(b"tkhd") + 44, *matrix, 1 << 30)
-    (tmp_path / "phone.mov").write_bytes(data)
-    np.testing.assert_array_equal(shots(tmp_path / "phone.mov")[0].pixels, np.rot90(read_clip(clip)[0], -turns))
-
-
-def test_a_file_that_is_cut_short_is_reported(write_clip, tmp_path, caplog):
-    noise = list(np.random.default_rng(0).integers(0, 256, (40, 48, 64, 3), np.uint8))
-    path = write_clip(tmp_path / "cut.avi", noise, "MJPG")
-    assert len(shots(path)) == 40
-    assert not caplog.text
-    os.truncate(path, path.stat().st_size // 2)
-    assert 0 < len(shots(path)) < 40
-    assert "of about 40" in caplog.text
+def test_losses_are_named_on_the_way_and_raised_only_once_they_are_passed(encode_clip, packet_spans, tmp_path, caplog):
+    path = encode_clip(tmp_path / "ramp.avi", ramp(8), "mjpeg")
+    data = bytearray(path.read_bytes())
+    for start, length in packet_spans(path)[3:5]:
+        data[start : start + length] = bytes(length)
+    path.write_bytes(data)
+    with closing(Capture(Source.parse(path))) as capture:
+        frames = capture.shots(lambda: time.sleep(0.005))
+        assert [next(frames).number for _ in range(3)] == [0, 1, 2]
+        capture.check_nothing_was_lost()
+        assert [shot.number for shot in frames] == [5, 6, 7]
+        assert "frames 3 to 4 of" in caplog.text
+        with pytest.raises(LostFramesError, match=r"ramp\.avi, is damaged: frames 3 to 4 could not be read"):
+            capture.check_nothing_was_lost()
 
 
 def test_a_live_source_gives_its_newest_frame(write_clip, tmp_path):
@@ -96,6 +91,18 @@ class TestGStreamer:
     def test_frames_that_are_not_bgr_are_refused(self, layout):
         with pytest.raises(InputError, match="format=BGR"):
             shots(f"{self.RED},format={layout} ! appsink")
+
+    def test_a_recording_that_is_cut_short_counts_as_lost_frames(self, encode_clip, tmp_path):
+        noise = np.random.default_rng(0).integers(0, 256, (20, 48, 64, 3), np.uint8)
+        path = encode_clip(tmp_path / "cut.mkv", noise, "mjpeg")
+        source = Source.parse(f"filesrc location={path} ! matroskademux ! jpegdec")
+        with closing(Capture(source)) as capture:
+            assert len(list(capture.shots(lambda: False))) == 20
+            capture.check_nothing_was_lost()
+        os.truncate(path, path.stat().st_size // 2)
+        with closing(Capture(source)) as capture, pytest.raises(LostFramesError, match="cut short"):
+            assert 0 < len(list(capture.shots(lambda: False))) < 20
+            capture.check_nothing_was_lost()
 
     def test_an_unknown_element_is_reported(self, monkeypatch):
         """Some releases of OpenCV wait for such a pipeline for ever."""

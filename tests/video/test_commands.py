@@ -51,9 +51,45 @@ def test_fit_replaces_only_a_state(cli, tmp_path):
     shutil.copytree(sample.IMAGES, photos := tmp_path / "photos")
     (tmp_path / "notes.json").write_text("{}")
     before = {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
-    for out in (photos / "cat.jpg", photos / "new.jpg", photos, tmp_path / "notes.json"):
-        assert "is not a group state" in cli("fit", photos, "-o", out).stderr
+    assert "it is not a group state" in cli("fit", photos, "-o", tmp_path / "notes.json").stderr
+    for out, said in (("cat.jpg", "names an image"), ("new.jpg", "names an image"), (".", "is a folder")):
+        assert said in cli("fit", photos, "-o", photos / out, "--overwrite").stderr
     assert before == {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
+
+
+def test_fit_replaces_any_state_and_with_overwrite_another_file(cli, tiny_bundle, tmp_path):
+    (out := tmp_path / "cup.json").write_text("notes")
+    options = "-o", out, "--model", tiny_bundle.folder, "--device", "cpu"
+    assert cli("fit", sample.IMAGES / "cat.jpg", *options, "--overwrite").returncode == 0
+    assert cli("fit", sample.IMAGES, *options).returncode == 0
+    assert GroupState.load(out).images == 5
+
+
+def test_stream_goes_on_past_a_bad_frame_and_then_fails(
+    cli, model, state_file, cups, encode_clip, packet_spans, tmp_path
+):
+    path = encode_clip(tmp_path / "bad.avi", [cups[2]] * 3, "mjpeg")
+    with path.open("r+b") as file:
+        file.seek(packet_spans(path)[1][0])
+        file.write(bytes(1000))
+    done = cli("stream", path, "--state", state_file, "-o", tmp_path / "out", "--overlay", tmp_path / "o.mp4", *model)
+    assert done.returncode == 1 and "frame 1 could not be read" in done.stderr and "Marked 2 frames." in done.stderr
+    assert [(line["index"], line["time"]) for line in map(json.loads, done.stdout.splitlines())] == [(0, 0), (2, 0.2)]
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["000000.png", "000002.png"]
+    assert (tmp_path / "o.mp4").exists()
+    assert cli("stream", path, "--state", state_file, "--limit", 1, *model).returncode == 0
+
+
+def test_stream_replaces_only_the_results_of_the_same_recording(cli, model, clip, state_file, tmp_path):
+    def stream(source, *options):
+        return cli("stream", source, "--state", state_file, "-o", tmp_path / "out", *options, *model)
+
+    assert stream(clip, "--limit", 2).returncode == stream(clip, "--limit", 1).returncode == 0
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["000000.png"]
+    other = shutil.copy(clip, tmp_path / "other.mp4")
+    for refused in (stream(other), stream(clip, "--live")):
+        assert (refused.returncode, refused.stdout) == (1, "") and "--overwrite" in refused.stderr
+    assert stream(other, "--limit", 1, "--overwrite").returncode == 0
 
 
 def test_fit_takes_one_group(cli, tmp_path):

@@ -6,6 +6,7 @@ import pytest
 from cosodrt import sample
 from cosodrt.errors import InputError, MissingExtraError
 from cosodrt.video import Source
+from cosodrt.video.decoding import VideoFile
 from cosodrt.video.sources import has_gstreamer
 
 
@@ -16,11 +17,14 @@ def test_a_number_is_a_camera_unless_it_is_written_as_a_path(tmp_path, monkeypat
     assert Source.parse("./1") == Source.parse(Path("1")) == Source("file", str(tmp_path / "1"))
 
 
-@pytest.mark.parametrize("name", ["wow ! look.mp4", "take:2.mp4", "кружка 杯.MP4", "100%03d.mp4"])
+@pytest.mark.parametrize(
+    "name", ["wow ! look.mp4", "take:2.mp4", "кружка 杯.MP4", "100%03d.mp4", os.fsdecode(b"caf\xe9.mp4")]
+)
 def test_any_name_of_a_file_opens_that_file(name, clip, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path(name).symlink_to(clip)
-    assert Source.parse(name).open().read()[0]
+    with VideoFile(Source.parse(name)) as video:
+        assert len(list(video.read())) == 3
 
 
 @pytest.mark.parametrize(
@@ -39,16 +43,15 @@ def test_what_is_no_source_is_refused(given, said):
         Source.parse(given)
 
 
-def test_a_name_that_would_crash_opencv_is_refused(tmp_path):
-    (path := tmp_path / os.fsdecode(b"caf\xe9.mp4")).touch()
+def test_a_name_that_would_crash_opencv_is_refused():
     with pytest.raises(InputError, match="not UTF-8"):
-        Source.parse(path)
+        Source("pipeline", os.fsdecode(b"filesrc location=caf\xe9.mp4 ! appsink"))
 
 
 def test_a_file_that_is_no_video_is_named(tmp_path):
     (path := tmp_path / "notes.mp4").write_text("not a video")
-    with pytest.raises(InputError, match=r"notes\.mp4, cannot be opened"):
-        Source.parse(path).open()
+    with pytest.raises(InputError, match=r"notes\.mp4, cannot be opened"), VideoFile(Source.parse(path)):
+        pass
 
 
 def test_messages_leave_out_a_cameras_password():
@@ -84,6 +87,7 @@ def test_recordings_are_told_from_live_pipelines(text, waits):
         'filesrc location="{}/my take[1].mp4" ! decodebin',
         "filesrc location = {}/my\\ take[1].mp4!decodebin",
         "uridecodebin uri=file://{}/my%20take%5B1%5D.mp4 ! videoconvert",
+        'multifilesrc location="{}/my take?%d?.mp4" ! decodebin',
         "splitmuxsrc location={}/my*.mp4 ! decodebin",
     ],
 )

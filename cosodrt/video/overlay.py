@@ -1,0 +1,155 @@
+"""Keeping a stream as a video with the object tinted, in a form that browsers play: H.264 in 4:2:0, index first."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cosodrt import results
+from cosodrt.errors import CosodrtError, InputError, MissingExtraError
+from cosodrt.files import Drafts
+from cosodrt.images import Size, opencv
+from cosodrt.ownership import Claim, check_spares_inputs
+from cosodrt.recipe import PathLike
+from cosodrt.video.demuxing import pyav
+from cosodrt.video.map_folder import check_writable
+from cosodrt.video.marking import Marked
+
+logger = logging.getLogger(__name__)
+_CONTAINERS = {".mp4": "mp4", ".mov": "mov"}
+_ENCODER = "libx264"
+_ENCODER_OPTIONS = {"preset": "veryfast", "crf": "20", "bf": "0"}  # B-frames would garble the length at uneven rates.
+_TICKS_PER_SECOND = 90_000
+_BT_601, _LIMITED_RANGE = 6, 1  # These are FFmpeg's numbers. A player guesses the colours unless it is told them.
+_OUTLINE = (255, 255, 255)
+
+
+def fit_into(picture: np.ndarray, size: Size) -> np.ndarray:
+    """Scale a picture to fit a size without changing its shape, and fill the rest with black."""
+    if picture.shape[:2] == size:
+        return picture
+    if not all(0 <= room - side <= 1 for side, room in zip(picture.shape, size, strict=False)):
+        scale = min(size[0] / picture.shape[0], size[1] / picture.shape[1])
+        height, width = (max(1, round(side * scale)) for side in picture.shape[:2])
+        cv2 = opencv()
+        picture = cv2.resize(picture, (width, height), interpolation=cv2.INTER_AREA)
+    canvas = np.zeros((*size, 3), np.uint8)
+    top, left = (size[0] - picture.shape[0]) // 2, (size[1] - picture.shape[1]) // 2
+    canvas[top : top + picture.shape[0], left : left + picture.shape[1]] = picture
+    return canvas
+
+
+def _draw(marked: Marked) -> np.ndarray:
+    picture = results.overlay(marked.frame, marked.map)
+    if box := marked.box:
+        opencv().rectangle(picture, (box.left, box.top), (box.right - 1, box.bottom - 1), _OUTLINE, 2)
+    return picture
+
+
+class OverlayVideo:
+    """Use it in a `with` block. However that ends, the frames written so far become a whole video at `path`."""
+
+    def __init__(
+        self, path: PathLike, inputs: Iterable[PathLike], *, live: bool = False, overwrite: bool = False
+    ) -> None:
+        """It replaces an overlay that an earlier run made from the same `inputs`.
+
+        Args:
+            path: The name of an .mp4 or .mov file.
+            inputs: The files that it is made from, such as `Source.files()`. They are never replaced.
+            live: Whether the frames come from a live source, which is never the same as an earlier run's.
+            overwrite: Also replace any other file.
+        """
+        self.path, self.frames = Path(path), 0
+        if self.path.suffix.lower() not in _CONTAINERS or self.path.is_dir():
+            raise InputError(
+                f"The overlay is {path}; expected the name of a file ending in {' or '.join(_CONTAINERS)}."
+            )
+        given = list(map(Path, inputs))
+        check_spares_inputs([self.path], given)
+        self._claim = Claim.of(given, live=live, overwrite=overwrite)
+        self._claim.check_file(self.path)
+        check_writable(self.path.parent)
+        self._av = pyav()
+        if _ENCODER not in self._av.codecs_available:
+            raise MissingExtraError(
+                f"An overlay needs FFmpeg's {_ENCODER} encoder, and this PyAV was built without it. "
+                "Run: pip install --force-reinstall --only-binary av av"
+            )
+        self._container: Any = None
+        self._cleanup = ExitStack()
+        self._last_tick, self._failed = -1, False
+
+    def __enter__(self) -> "OverlayVideo":
+        return self
+
+    @contextmanager
+    def _reporting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except (self._av.FFmpegError, OSError) as error:
+            self._failed = True
+            raise CosodrtError(
+                f"{self.path} could not be written whole ({error.strerror}), and was not kept. "
+                "Check the free disk space."
+            ) from error
+
+    def _start(self, marked: Marked) -> None:
+        drafts = self._cleanup.enter_context(Drafts.for_file(self.path))
+        self._claim.check_file(self.path)  # Another run may have written it since the first look.
+        self._partial = drafts.hidden_path("overlay").absolute()
+        self._cleanup.callback(self._partial.unlink, missing_ok=True)
+        self._start_time, self._period_ticks = marked.time, round(_TICKS_PER_SECOND / marked.rate)
+        height, width = marked.map.shape
+        self._size = height + height % 2, width + width % 2  # The codec takes only even sides.
+
+        container_name = _CONTAINERS[self.path.suffix.lower()]
+        self._container = self._av.open(str(self._partial), "w", container_name, options={"movflags": "+faststart"})
+        self._cleanup.callback(self._close_quietly)
+        rate = Fraction(marked.rate).limit_denominator(1001)
+        self._stream = self._container.add_stream(_ENCODER, rate=rate, options=dict(_ENCODER_OPTIONS))
+        encoder = self._stream.codec_context
+        encoder.height, encoder.width = self._size
+        encoder.pix_fmt, encoder.colorspace, encoder.color_range = "yuv420p", _BT_601, _LIMITED_RANGE
+        encoder.time_base = Fraction(1, _TICKS_PER_SECOND)
+
+    def _close_quietly(self) -> None:
+        with suppress(self._av.FFmpegError):
+            self._container.close()
+
+    def _encode(self, frame: Any) -> None:
+        for packet in self._stream.encode(frame):
+            packet.duration = self._period_ticks  # Only the last frame lasts this long; the others, until the next.
+            self._container.mux(packet)
+
+    def write(self, marked: Marked) -> None:
+        """Frames keep their times, so the video plays at the source's speed even where frames were skipped or lost."""
+        with self._reporting_failure():
+            if self._container is None:
+                self._start(marked)
+            frame = self._av.VideoFrame.from_ndarray(fit_into(_draw(marked), self._size), format="rgb24")
+            frame = frame.reformat(format="yuv420p", dst_colorspace="ITU601", dst_color_range=_LIMITED_RANGE)
+            tick = round((marked.time - self._start_time) * _TICKS_PER_SECOND)
+            self._last_tick = tick if tick > self._last_tick else self._last_tick + self._period_ticks
+            frame.pts, frame.time_base = self._last_tick, Fraction(1, _TICKS_PER_SECOND)
+            self._encode(frame)
+        self.frames += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._cleanup:
+            if self.frames and not self._failed:
+                with self._reporting_failure():
+                    self._finish()
+                logger.info("Wrote %s.", self.path)
+
+    def _finish(self) -> None:
+        self._encode(None)
+        self._container.close()
+        stamp = self._claim.stamp(self.path.name).encode()
+        with self._partial.open("ab") as file:  # Players pass over a box of the type "free".
+            file.write((8 + len(stamp)).to_bytes(4, "big") + b"free" + stamp)
+        self._partial.replace(self.path)

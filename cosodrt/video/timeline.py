@@ -1,0 +1,79 @@
+"""Giving each decoded frame its number and time, and noticing the frames that never came out of the decoder."""
+
+import heapq
+from typing import NamedTuple
+
+
+class Place(NamedTuple):
+    number: int
+    time: float
+    lost_before: int
+    """How many frames are missing between the previous frame and this one."""
+
+
+class Timeline:
+    """Follows one file's frames. All times are in seconds.
+
+    A whole file can have gaps in its times, and packets that hold no frame. So neither counts as a loss until
+    the decoder or the container has reported damage.
+    """
+
+    def __init__(self, period: float, start: float | None) -> None:
+        """`period` is the usual time between frames, and `start` is the file's time for its first frame, if known."""
+        self._period, self._start = period, start
+        self._expected: list[float] = []
+        self._given_up: set[float] = set()
+        self._failed_without_time = 0
+        self._last_time: float | None = None
+        self._rate_varies = False
+        self.damaged = False
+        """Set this once a packet or a frame has turned out to be damaged."""
+        self.may_have_gaps = False
+        """Set this once the container may have passed over damaged packets without handing them out."""
+        self.count = 0
+        """How many frames there have been so far, lost ones included."""
+
+    def expect(self, time: float) -> None:
+        """Note that a packet went into the decoder, for a frame to be shown at `time`."""
+        heapq.heappush(self._expected, time)
+
+    def note_failed_packet_without_time(self) -> None:
+        self._failed_without_time += 1
+
+    def _take_overdue(self, time: float) -> int:
+        """Count the lost frames among those that should have come before the one at `time`."""
+        overdue = 0
+        while self._expected and self._expected[0] <= time:
+            if (expected := heapq.heappop(self._expected)) < time and self.damaged:
+                self._given_up.add(expected)
+                overdue += 1
+        return overdue
+
+    def place(self, time: float | None) -> Place | None:
+        """Place the next frame that came out of the decoder. `time` is its own, if the file has one for it.
+
+        Damage can put frames out of order. One that comes after it was counted as lost gets no place.
+        """
+        if time in self._given_up:
+            return None
+        lost = self._failed_without_time + (0 if time is None else self._take_overdue(time))
+        self._failed_without_time = 0
+        previous = -self._period if self._last_time is None else self._last_time
+        seconds = previous + (lost + 1) * self._period
+        if time is not None:
+            if self._start is None:
+                self._start = time - seconds
+            if time - self._start > max(previous, 0):
+                seconds = time - self._start
+            gap = round((seconds - previous) / self._period) - 1
+            if self.may_have_gaps and not (self._rate_varies and lost):
+                lost = max(gap, lost)
+            elif gap != lost and self._last_time is not None:
+                self._rate_varies = True
+        self._last_time = seconds
+        self.count += lost + 1
+        return Place(self.count - 1, seconds, lost)
+
+    def lost_at_end(self) -> int:
+        """How many frames are missing after the last one that was placed."""
+        return self._failed_without_time + (len(self._expected) if self.damaged else 0)

@@ -1,0 +1,196 @@
+"""Every frame of a file comes out as a player shows it, with its number and time, or is reported as lost."""
+
+import os
+import struct
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cosodrt.errors import InputError
+from cosodrt.video import Source
+from cosodrt.video.decoding import VideoFile
+from cosodrt.video.shots import Loss, Shot
+from cosodrt.video.timeline import Timeline
+
+COUNT = 20
+CLIPS = [
+    ("clip.mp4", "libx264"),
+    ("clip.mkv", "libx264"),
+    ("clip.ts", "libx264"),
+    ("clip.flv", "libx264"),
+    ("clip.avi", "libx264"),
+    ("clip.h264", "libx264"),
+    ("clip.avi", "mjpeg"),
+    ("clip.mjpeg", "mjpeg"),
+    ("clip.webm", "libvpx"),
+    ("clip.y4m", "rawvideo"),
+]
+
+
+def numbered(count=COUNT, size=(64, 96)):
+    """Frames whose top half shows their number as a grey level. The noise below gives each a packet of some size."""
+    frames = np.random.default_rng(0).integers(0, 256, (count, *size, 3), np.uint8)
+    frames[:, : size[0] // 2] = (10 * np.arange(count) + 20)[:, None, None, None]
+    return frames
+
+
+def shown_number(shot):
+    return round((shot.pixels[:16].mean() - 20) / 10)
+
+
+def read(path):
+    with VideoFile(Source.parse(path)) as video:
+        found = list(video.read())
+    return [one for one in found if isinstance(one, Shot)], [one for one in found if isinstance(one, Loss)]
+
+
+@pytest.mark.parametrize(("name", "codec"), CLIPS)
+def test_a_whole_file_gives_each_frame_with_its_time_and_half_of_it_does_not_pass(name, codec, encode_clip, tmp_path):
+    path = encode_clip(tmp_path / name, numbered(), codec)
+    shots, losses = read(path)
+    assert not losses
+    assert [shot.number for shot in shots] == list(map(shown_number, shots)) == list(range(COUNT))
+    rate = 25 if name == "clip.mjpeg" else 10  # That format cannot state its rate.
+    assert [shot.time for shot in shots] == pytest.approx(np.arange(COUNT) / rate)
+
+    os.truncate(path, path.stat().st_size * 53 // 100)
+    shots, losses = read(path)
+    assert losses and 5 < len(shots) < 15
+    assert [shot.number for shot in shots[:5]] == list(range(5))
+
+
+@pytest.mark.parametrize(("name", "codec"), [("clip.avi", "mjpeg"), ("clip.mp4", "libx264")])
+def test_a_file_that_is_cut_exactly_before_its_last_frame_does_not_pass(
+    name, codec, encode_clip, packet_spans, tmp_path
+):
+    path = encode_clip(tmp_path / name, numbered(), codec, max_b_frames=0)
+    os.truncate(path, sum(packet_spans(path)[-2]))
+    shots, losses = read(path)
+    assert (len(shots), losses) == (COUNT - 1, [Loss(COUNT - 1, None)])
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "offset", "length"),
+    [
+        ("clip.avi", "mjpeg", 0, 600),
+        ("clip.avi", "mjpeg", -8, 600),  # This takes the container's header of the frame too.
+        ("clip.mp4", "libx264", 0, 600),
+        ("clip.mp4", "libx264", 100, 600),  # The decoder patches this frame up, and gives no error.
+        ("clip.mp4", "mpeg4", 0, 600),
+        ("clip.mkv", "mjpeg", 4, 600),
+    ],
+)
+def test_a_bad_frame_is_named_and_the_others_keep_their_numbers(
+    name, codec, offset, length, encode_clip, packet_spans, tmp_path
+):
+    path = encode_clip(tmp_path / name, numbered(), codec, max_b_frames=0)
+    with path.open("r+b") as file:
+        file.seek(packet_spans(path)[9][0] + offset)
+        file.write(bytes(length))
+    shots, losses = read(path)
+    assert losses == [Loss(9, 1)]
+    assert [shot.number for shot in shots] == list(map(shown_number, shots)) == [*range(9), *range(10, COUNT)]
+    assert [shot.time for shot in shots] == pytest.approx([shot.number / 10 for shot in shots])
+
+
+def test_frames_that_the_container_passes_over_are_counted(encode_clip, packet_spans, tmp_path):
+    path = encode_clip(tmp_path / "clip.mkv", numbered(), "mjpeg")
+    with path.open("r+b") as file:
+        file.seek(packet_spans(path)[9][0] - 4)
+        file.write(bytes(40))
+    shots, losses = read(path)
+    assert losses[0].first == 9
+    assert [shot.number for shot in shots] == list(map(shown_number, shots))
+    assert losses[-1].frames is None or len(shots) + sum(loss.frames for loss in losses) == COUNT
+
+
+@pytest.mark.parametrize("name", ["clip.mp4", "clip.mkv"])
+def test_uneven_times_and_a_longer_sound_track_lose_nothing(name, encode_clip, tmp_path):
+    ticks = [0, 1, 2, 7, 8, 20]
+    shots, losses = read(encode_clip(tmp_path / name, numbered(6), "libx264", ticks=ticks, sound_seconds=5))
+    assert not losses
+    assert [(shot.number, round(shot.time * 10)) for shot in shots] == list(enumerate(ticks))
+
+
+def test_frames_that_an_edit_hides_are_not_lost(encode_clip, tmp_path):
+    shots, losses = read(encode_clip(tmp_path / "trimmed.mp4", numbered(8), "libx264", ticks=range(-3, 5)))
+    assert not losses
+    assert [(shot.number, shown_number(shot)) for shot in shots] == [(number, number + 3) for number in range(5)]
+
+
+@pytest.mark.parametrize("suffix", [".ts", ".h264"])
+def test_a_change_of_size_midway_is_followed_and_time_goes_on(suffix, encode_clip, tmp_path):
+    sizes = [(64, 96), (128, 80)]
+    parts = [encode_clip(tmp_path / f"part{suffix}", numbered(6, size), "libx264").read_bytes() for size in sizes]
+    (path := tmp_path / f"joined{suffix}").write_bytes(b"".join(parts))
+    shots, losses = read(path)
+    assert not losses
+    assert [shot.pixels.shape[:2] for shot in shots] == [size for size in sizes for _ in range(6)]
+    assert list(map(shown_number, shots)) == [*range(6), *range(6)]
+    assert [shot.time for shot in shots] == pytest.approx(np.arange(12) / 10)
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "settings"),
+    [
+        ("interlaced.ts", "libx264", {"options": {"flags": "+ildct+ilme"}}),
+        ("interlaced.mkv", "mpeg2video", {"options": {"flags": "+ildct+ilme"}}),
+        ("interlaced.dv", "dvvideo", {}),
+        ("bt709.mp4", "libx264", {"colorspace": 1}),
+        ("full-range.webm", "libvpx-vp9", {"color_range": 2}),
+        ("ten-bit.mkv", "ffv1", {"pix_fmt": "yuv422p10le"}),
+    ],
+)
+def test_colours_come_out_as_they_went_in(name, codec, settings, encode_clip, tmp_path):
+    picture = np.full((576, 720, 3), (230, 40, 90), np.uint8)
+    picture[288:] = (20, 200, 60)
+    shots, losses = read(encode_clip(tmp_path / name, [picture] * 2, codec, **settings))
+    assert len(shots) == 2 and not losses
+    for shot in shots:
+        np.testing.assert_allclose(shot.pixels[[100, 400], 300], picture[[100, 400], 300], atol=4)
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "c", "d", "as_shown"),
+    [
+        (0, 1, -1, 0, lambda stored: np.rot90(stored, -1)),
+        (-1, 0, 0, -1, lambda stored: np.rot90(stored, 2)),
+        (0, -1, 1, 0, np.rot90),
+        (-1, 0, 0, 1, np.fliplr),
+        (1, 0, 0, -1, np.flipud),
+        (0, 1, 1, 0, lambda stored: stored.transpose(1, 0, 2)),
+        (0, -1, -1, 0, lambda stored: np.rot90(stored, 2).transpose(1, 0, 2)),
+    ],
+)
+def test_a_phones_turn_and_mirror_are_applied(a, b, c, d, as_shown, clip, tmp_path):
+    """Phones store the sensor's frames, and a matrix in the track's header that says how to show them."""
+    data = bytearray(clip.read_bytes())
+    struct.pack_into(">9i", data, data.rindex(b"tkhd") + 44, *(n << 16 for n in (a, b, 0, c, d, 0, 0, 0)), 1 << 30)
+    (tmp_path / "phone.mov").write_bytes(data)
+    for shot, stored in zip(read(tmp_path / "phone.mov")[0], read(clip)[0], strict=True):
+        np.testing.assert_array_equal(shot.pixels, as_shown(stored.pixels))
+
+
+def test_a_file_with_only_sound_is_refused(tmp_path):
+    header = struct.pack("<4sI8sIHHIIHH4sI", b"RIFF", 136, b"WAVEfmt ", 16, 1, 1, 8000, 8000, 1, 8, b"data", 100)
+    (tmp_path / "voice.wav").write_bytes(header + bytes(100))
+    with pytest.raises(InputError, match="has no picture"):
+        read(tmp_path / "voice.wav")
+
+
+@given(fates=st.lists(st.sampled_from(["shown", "failed", "skipped"]), min_size=1, max_size=30))
+def test_every_frame_keeps_its_number_whatever_happens_to_the_others(fates):
+    timeline = Timeline(period=0.04, start=5.0)
+    lost = 0
+    for number, fate in enumerate([*fates, "shown"]):
+        timeline.damaged |= fate != "shown"
+        timeline.may_have_gaps |= fate == "skipped"
+        if fate != "skipped":
+            timeline.expect(5.0 + 0.04 * number)
+        if fate == "shown":
+            place = timeline.place(5.0 + 0.04 * number)
+            assert (place.number, place.time) == (number, pytest.approx(0.04 * number))
+            lost += place.lost_before
+    assert lost + timeline.lost_at_end() == len(fates) - fates.count("shown")
