@@ -28,6 +28,15 @@ def pytest_runtest_setup(item):
         pytest.importorskip("cupy")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """tools/gpu-check sets COSODRT_REQUIRE_GPU, because a GPU test that was skipped has shown nothing."""
+    report = yield
+    if report.skipped and item.get_closest_marker("gpu") and os.environ.get("COSODRT_REQUIRE_GPU") == "1":
+        report.outcome, report.longrepr = "failed", f"A GPU test may not be skipped here. {report.longrepr[-1]}"
+    return report
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
     """Keeps out of the user's cache. Set COSODRT_TEST_CACHE to keep exported bundles between runs."""
@@ -78,9 +87,9 @@ def cups():
 @pytest.fixture(scope="session")
 def shared():
     """Labelled groups and golden maps, which cannot be redistributed."""
-    folder = Path(__file__).parents[2] / "shared"
+    folder = Path(os.environ.get("COSODRT_TEST_DATA") or Path(__file__).parents[2] / "shared")
     if not folder.is_dir():
-        pytest.skip("the labelled groups and golden maps are not beside this checkout")
+        pytest.skip("the labelled groups and golden maps are absent; COSODRT_TEST_DATA names their folder")
     return folder
 
 

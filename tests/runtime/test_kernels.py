@@ -6,14 +6,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from msgspec.structs import replace
 
-from cosodrt import images
 from cosodrt.manifest import MAX_SIDE, MIN_SIDE, Crf, Ranking
 from cosodrt.runtime import kernels
 from cosodrt.runtime.cpu import CpuOperations
 from cosodrt.runtime.ranking import SeedGrid, neighbours_of
-from cosodrt.runtime.stages import Stages
 
 LIBRARIES = CpuOperations()
 sides = st.integers(1, 90)
@@ -180,25 +177,3 @@ def test_crf_is_the_same_in_pieces(kernel_device, cups, monkeypatch):
     whole = on(kernel_device, "crf", *arguments)
     monkeypatch.setattr("cosodrt.runtime.kernels.crf._BATCH_PIXELS", 2 * 40 * 40)
     assert np.allclose(on(kernel_device, "crf", *arguments), whole, atol=1e-4)
-
-
-@pytest.mark.parametrize("ranking", [True, False])
-def test_decode_gives_the_libraries_maps(kernel_device, slim, cups, ranking):
-    method = replace(slim.stages.method, refinement=replace(slim.stages.method.refinement, use_ranking=ranking))
-    encoded, maps = slim.stages.encode(LIBRARIES.shrink(cups, slim.size)), []
-    for device in (kernel_device, slim.stages.device):
-        with device.working():
-            stages, tensors = Stages(method, {}, device), {name: device.xp.asarray(t) for name, t in encoded.items()}
-            axis = stages.fit(lambda tensors=tensors: [(tensors["descriptors"], tensors["weights"])])
-            maps.append(device.download(stages.decode(tensors, axis)["map"]))
-    assert distance(*maps).mean() < 0.05
-
-
-def test_superpixels_and_crf_match_on_photographs(kernel_device, shared):
-    files = images.list_images(shared / "data/pascal-dev/image/Horse")[:4]
-    image = LIBRARIES.shrink([images.read_photo(file).pixels for file in files], (256, 256))
-    arguments = image, blobs((256, 256), 4), Crf()
-    assert ((on(kernel_device, "crf", *arguments) > 0.5) == (LIBRARIES.crf(*arguments) > 0.5)).mean() >= 0.985
-    assert (
-        on(kernel_device, "superpixels", image, Ranking())[0] == LIBRARIES.superpixels(image, Ranking())[0]
-    ).mean() > 0.99

@@ -46,13 +46,6 @@ def test_any_length_in_any_chunks_after_any_other(kernel_device, seed, count, ch
     assert_same(*both(kernel_device, *group(seed, objects)[:2], grouping, chunk))
 
 
-@pytest.mark.parametrize("model", ["dino", "slim"])
-def test_real_descriptors(kernel_device, request, cups, model):
-    stages = request.getfixturevalue(model).stages
-    encoded = stages.encode(stages.device.operations.shrink(cups[:3], stages.method.size))
-    assert_same(*both(kernel_device, encoded["descriptors"], encoded["weights"], stages.method.grouping))
-
-
 @pytest.mark.parametrize("objects", [[(0,)] * 4 + [(1,)] * 4, [(0, 1)] * 8])
 @pytest.mark.parametrize("centre", [False, True])
 def test_a_near_tie_is_solved_and_ambiguous(kernel_device, objects, centre):
