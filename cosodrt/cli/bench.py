@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from cosodrt.runtime.pipeline import Pipeline
 
 app = typer.Typer()
+_FEWEST_TO_FIT = 5
 _HEADER = (
     "back end",
     "span",
@@ -26,6 +27,7 @@ _HEADER = (
     "images/s",
     "host MB",
     "GPU MB",
+    "graphs",
     "stages, ms",
 )
 
@@ -34,7 +36,7 @@ def _row(timing: "Timing") -> list[str]:
     return [
         *map(str, (timing.backend, timing.span, timing.group, "{}x{}".format(*timing.frame), timing.runs)),
         *(f"{value:.2f}" for value in (timing.median_ms, timing.p99_ms, timing.images_per_second)),
-        *("" if value is None else f"{value:.0f}" for value in (timing.host_peak_mb, timing.gpu_mb)),
+        *("" if value is None else f"{value:.0f}" for value in (timing.host_peak_mb, timing.gpu_mb, timing.graphs)),
         ", ".join(f"{name} {value:.2f}" for name, value in (timing.stages_ms or {}).items()),
     ]
 
@@ -51,6 +53,7 @@ def bench(
     images: Annotated[Path | None, Option(metavar="DIR", help="Photographs to use. Default: the sample.")] = None,
     seconds: Annotated[float, Option(min=0, help="How long to repeat each case; at least 3 runs.")] = 3,
     in_turn: Annotated[bool, Option("--in-turn", help="Change the group and frame size on every call.")] = False,
+    with_state: Annotated[bool, Option("--with-state", help="Fit once, then time frames with that state.")] = False,
     baseline: Annotated[bool, Option(help="Also time eager PyTorch with library steps.")] = True,
     as_json: options.Json = False,
 ) -> None:
@@ -58,38 +61,42 @@ def bench(
     from cosodrt import catalog, sample
     from cosodrt.bundle import open_bundle
     from cosodrt.evaluation import bench as timing
-    from cosodrt.evaluation.baseline import baseline_of
-    from cosodrt.loading import require_pytorch
+    from cosodrt.evaluation.baseline import baseline_of, check_baseline
     from cosodrt.recipe import Recipe, parse_size
     from cosodrt.runtime import selection
+    from cosodrt.runtime.pipeline import QUIET
 
     if not all(count.strip().isdecimal() and int(count) for count in groups.split(",")):
         raise InputError(f"--groups is '{groups}'; expected positive numbers, such as 2,20.")
     if not set(asked := spans.split(",")) <= set(timing.SPANS):
         raise InputError(f"--spans is '{spans}'; expected some of {','.join(timing.SPANS)}.")
     counts, sizes = list(map(int, groups.split(","))), [parse_size(size, 1, 12_000) for size in frames.split(",")]
-    photos = timing.read_photos(images or sample.IMAGES, max(counts))
-    workloads = [timing.Workload(photos, count, size) for count in counts for size in sizes]
+    photos = timing.read_photos(images or sample.IMAGES, max(*counts, _FEWEST_TO_FIT))
 
     timings: list[Timing] = []
 
     def measure(pipeline: "Pipeline", spans: list[str], idle: float) -> None:
+        state = pipeline.fit(photos, observer=QUIET) if with_state else None
+        workloads = [timing.Workload(photos, count, size, state) for count in counts for size in sizes]
         for together in [workloads] if in_turn else [[work] for work in workloads]:
             for span in spans:
                 timings.extend(timing.measure(pipeline, together, span, seconds, idle))
 
+    def recipe_of(pipeline: "Pipeline") -> Recipe:
+        if model is None or model in catalog.MODELS:
+            return Recipe.choose(model, loading.weights, loading.backbone, pipeline.size)
+        return Recipe.behind(open_bundle(Path(model)), loading.weights, loading.backbone)
+
+    recipe = None
     for name in backend.split(","):
         device = selection.select(name, loading.device)[1]
         if asked == ["device"] and device.gpu is None:
             raise InputError("The device span needs a GPU. Use --spans host,files.")
         idle, pipeline = timing.gpu_megabytes(device), dataclasses.replace(loading, backend=name).load()
+        if baseline and recipe is None:
+            check_baseline(recipe := recipe_of(pipeline), pipeline.stages.method.refinement)
         measure(pipeline, [span for span in asked if span != "device" or device.gpu is not None], idle)
-    if baseline:  # last, so that PyTorch's memory is in no other figure
-        require_pytorch("The baseline, unless you pass --no-baseline,")
-        if model is None or model in catalog.MODELS:
-            recipe = Recipe.choose(model, loading.weights, loading.backbone, pipeline.size)
-        else:
-            recipe = Recipe.behind(open_bundle(Path(model)), loading.weights, loading.backbone)
+    if recipe:  # last, so that PyTorch's memory is in no other figure
         with baseline_of(pipeline, recipe) as eager:
             measure(eager, [span for span in asked if span != "device"] or ["host"], 0)
 

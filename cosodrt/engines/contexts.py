@@ -41,11 +41,12 @@ class LoadedEngine:
         if self._engine is None:
             raise self._library.failure("load the engine", "Run `cosodrt doctor`, or use --backend onnxruntime.")
         self.scratch_size: int = self._engine.device_memory_size_v2
-        self._longest = [
+        self.profile_batches = [
             network.fixed_batch or self._engine.get_tensor_profile_shape("image", profile)[2][0]
             for profile in range(self._engine.num_optimization_profiles)
         ]
-        self.max_batch: int = max(self._longest)
+        """The longest batch of each optimisation profile."""
+        self.max_batch: int = max(self.profile_batches)
         name = f"{network.file.sha256[:16]}-{target.key}-b{self.max_batch}"
         self._kernels = _KernelCache(trt, self._engine, name) if self._library.rtx else None
 
@@ -57,13 +58,16 @@ class LoadedEngine:
         """Make the context for batches of one length, on the smallest profile that takes them."""
         managed = self._library.trt.ExecutionContextAllocationStrategy.USER_MANAGED
         context = self._engine.create_execution_context(self._kernels.config if self._kernels else managed)
-        profile = self._longest.index(min(longest for longest in self._longest if longest >= length))
+        profile = self.profile_batches.index(min(longest for longest in self.profile_batches if longest >= length))
+        try:
+            if context is not None and profile:
+                context.set_optimization_profile_async(profile, stream)  # it fails by raising, unlike the other calls
+        except RuntimeError as error:
+            raise self._library.failure("select the engine's profile", _LOWER_BATCH) from error
+        shapes = {name: (length, *spec.shape[1:]) for name, spec in self._network.inputs.items()}
         if not (
             context is not None
-            and (profile == 0 or context.set_optimization_profile_async(profile, stream))
-            and all(
-                context.set_input_shape(name, (length, *spec.shape[1:])) for name, spec in self._network.inputs.items()
-            )
+            and all(context.set_input_shape(name, shape) for name, shape in shapes.items())
             and all(context.set_tensor_address(name, address) for name, address in addresses.items())
         ):
             raise self._library.failure("prepare the engine", _LOWER_BATCH)
@@ -74,10 +78,6 @@ class LoadedEngine:
         self._library.logger.take()
         if not self._contexts[length].execute_async_v3(stream):
             raise self._library.failure("run the engine", _LOWER_BATCH)
-
-    def capturable(self, length: int, stream: int) -> bool:
-        """TensorRT itself cannot say; a capture then fails."""
-        return not self._library.rtx or self._contexts[length].is_stream_capturable(stream)
 
     def keep_kernels(self) -> None:
         """Call it after a context's first run."""

@@ -8,7 +8,8 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from cosodrt.manifest import Crf, Ranking
+from cosodrt import extras
+from cosodrt.manifest import Crf, Ranking, Refinement
 from cosodrt.recipe import Recipe
 from cosodrt.runtime.cpu import CpuDevice, CpuOperations, check_libraries
 from cosodrt.runtime.pipeline import Pipeline
@@ -32,6 +33,16 @@ class _OnEveryCore(CpuOperations):
         return np.concatenate(list(parts))
 
 
+def check_baseline(recipe: Recipe, refinement: Refinement) -> None:
+    """Fail now if the baseline lacks a library or its weights, and not after the other timings have been taken."""
+    for module in ("torch", "safetensors"):
+        if not extras.installed(module):  # importing PyTorch already would add its memory to the other figures
+            extras.require(module, "export", "The baseline, unless you pass --no-baseline,")
+    check_libraries(refinement)
+    if recipe.model.backbone:
+        recipe.backbone_file()
+
+
 @contextmanager
 def baseline_of(pipeline: Pipeline, recipe: Recipe) -> Iterator[Pipeline]:
     """Its networks run where the pipeline's do; all else runs on the CPU."""
@@ -39,7 +50,6 @@ def baseline_of(pipeline: Pipeline, recipe: Recipe) -> Iterator[Pipeline]:
     from cosodrt.models.runner import torch_runners
 
     method, device = pipeline.stages.method, CpuDevice()
-    check_libraries(method.refinement)
     runners = torch_runners(assemble(recipe), device, pipeline.stages.device.gpu)
     with ProcessPoolExecutor(cores(), multiprocessing.get_context("spawn")) as workers:
         device.operations = _OnEveryCore(workers)

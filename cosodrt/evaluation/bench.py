@@ -25,9 +25,11 @@ from cosodrt.jobs.outputs import Wanted
 from cosodrt.jobs.resume import run_here
 from cosodrt.jobs.running import plan_tasks
 from cosodrt.runtime.cpu import shrink_frame
+from cosodrt.runtime.cuda import CudaDevice
 from cosodrt.runtime.pipeline import Pipeline
 from cosodrt.runtime.protocols import Device
 from cosodrt.runtime.resources import cores
+from cosodrt.runtime.state import GroupState
 
 SPANS = ("device", "host", "files")
 _FEWEST_RUNS, _MOST_RUNS = 3, 1000
@@ -41,6 +43,8 @@ class Workload:
     photos: Sequence[np.ndarray]
     group: int
     frame: Size
+    state: GroupState | None = None
+    """With a state, the frames are marked without a fit."""
 
     def frames(self) -> list[np.ndarray]:
         """Distinct arrays, even where the photographs repeat."""
@@ -63,6 +67,8 @@ class Timing:
     """Of the whole process so far."""
     gpu_mb: float | None
     """In use on the whole card, less what was before the model loaded. Pools do not shrink, so it is a peak."""
+    graphs: float | None
+    """The CUDA graphs that were launched for one group."""
     stages_ms: dict[str, float] | None
 
 
@@ -90,12 +96,16 @@ def gpu_megabytes(device: Device) -> float:
 
 
 @contextmanager
-def _files_call(pipeline: Pipeline, frames: Sequence[np.ndarray], groups: int) -> Iterator[Callable[[], object]]:
+def _files_call(
+    pipeline: Pipeline, frames: Sequence[np.ndarray], groups: int, state: GroupState | None
+) -> Iterator[Callable[[], object]]:
     with tempfile.TemporaryDirectory() as folder:
         files = tuple(Path(folder, f"{index}.jpg") for index in range(len(frames)))
         for file, frame in zip(files, frames, strict=True):
             Image.fromarray(frame).save(file, quality=90)
-        tasks = plan_tasks([Group(str(index), files) for index in range(groups)], Path(folder, "maps"), Wanted())
+        tasks = plan_tasks(
+            [Group(str(index), files) for index in range(groups)], Path(folder, "maps"), Wanted(), state=state
+        )
 
         def call() -> None:
             for outcome in run_here(pipeline, tasks, resume=False):
@@ -116,6 +126,14 @@ def _seconds(calls: Sequence[Callable[[], object]], budget: float, warm_ups: int
     return np.transpose(rounds)
 
 
+def _graphs_launched(device: Device, call: Callable[[], object], groups: int) -> float | None:
+    if not isinstance(device, CudaDevice):
+        return None
+    before = device.graphs.replays
+    call()
+    return (device.graphs.replays - before) / groups
+
+
 def measure(
     pipeline: Pipeline, workloads: Sequence[Workload], span: str, budget: float, idle_gpu_mb: float
 ) -> Iterator[Timing]:
@@ -128,20 +146,24 @@ def measure(
             inputs = [[device.xp.asarray(frame) for frame in frames] for frames in inputs]
     with ExitStack() as stack:
         calls = [
-            stack.enter_context(_files_call(pipeline, frames, groups))
+            stack.enter_context(_files_call(pipeline, frames, groups, workload.state))
             if span == "files"
-            else functools.partial(predict_quietly, pipeline, frames)
-            for frames in inputs
+            else functools.partial(predict_quietly, pipeline, frames, workload.state)
+            for workload, frames in zip(workloads, inputs, strict=True)
         ]
         seconds = _seconds(calls, budget, _WARM_UPS[kind]) / groups
-    for workload, frames, times in zip(workloads, inputs, seconds, strict=True):
+        graphs = [_graphs_launched(device, call, groups) for call in calls]
+    for workload, frames, times, launched in zip(workloads, inputs, seconds, graphs, strict=True):
         median, p99 = (1000 * np.percentile(times, (50, 99))).tolist()
         yield Timing(
             *(pipeline.backend, pipeline.precision, span, workload.group, workload.frame, len(times), median, p99),
             images_per_second=1000 * workload.group / median,
             host_peak_mb=peak_megabytes(),
             gpu_mb=None if device.gpu is None else gpu_megabytes(device) - idle_gpu_mb,
-            stages_ms=None if span == "files" else breakdown(pipeline, frames, max(1, len(times) // 10)),
+            graphs=launched,
+            stages_ms=None
+            if span == "files"
+            else breakdown(pipeline, frames, max(1, len(times) // 10), workload.state),
         )
 
 

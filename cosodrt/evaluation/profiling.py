@@ -7,6 +7,7 @@ from typing import Any
 
 from cosodrt.runtime.pipeline import QUIET, Pipeline, Prediction
 from cosodrt.runtime.stages import Stages
+from cosodrt.runtime.state import GroupState
 
 _OPERATIONS = {
     "shrink": "shrink",
@@ -15,7 +16,6 @@ _OPERATIONS = {
     "pool": "ranking",
     "solve": "ranking",
     "crf": "crf",
-    "enlarge": "enlarge",
 }
 
 
@@ -29,12 +29,16 @@ class _Replacing:
         return getattr(self._original, name)
 
 
-def predict_quietly(pipeline: Pipeline, frames: Collection[object]) -> list[Prediction]:
+def predict_quietly(
+    pipeline: Pipeline, frames: Collection[object], state: GroupState | None = None
+) -> list[Prediction]:
     """`predict`, without a warning about the group on every run."""
-    return list(pipeline.iter_predict(frames, observer=QUIET))
+    return list(pipeline.iter_predict(frames, state=state, observer=QUIET))
 
 
-def breakdown(pipeline: Pipeline, frames: Collection[object], runs: int) -> dict[str, float]:
+def breakdown(
+    pipeline: Pipeline, frames: Collection[object], runs: int, state: GroupState | None = None
+) -> dict[str, float]:
     """Mean milliseconds in each network and step. `other` is the array code and the copies between them."""
     stages, seconds = pipeline.stages, collections.defaultdict[str, float](float)
 
@@ -50,10 +54,14 @@ def breakdown(pipeline: Pipeline, frames: Collection[object], runs: int) -> dict
         return run
 
     operations = {name: timed(label, getattr(stages.device.operations, name)) for name, label in _OPERATIONS.items()}
-    device: Any = _Replacing(stages.device, operations=_Replacing(stages.device.operations, **operations))
+    device: Any = _Replacing(
+        stages.device,
+        operations=_Replacing(stages.device.operations, **operations),
+        deliver=timed("enlarge", stages.device.deliver),
+    )
     runners: Any = {name: _Replacing(runner, run=timed(name, runner.run)) for name, runner in stages.runners.items()}
-    twin = Pipeline(Stages(stages.method, runners, device), pipeline.backend, pipeline.precision, pipeline.max_batch)
+    twin = pipeline.with_stages(Stages(stages.method, runners, device))
     for _ in range(runs):
-        timed("other", predict_quietly)(twin, frames)
+        timed("other", predict_quietly)(twin, frames, state)
     seconds["other"] -= sum(value for label, value in seconds.items() if label != "other")
     return {label: 1000 * value / runs for label, value in seconds.items()}

@@ -13,9 +13,14 @@ def sigmoid(xp: Any, x: Array) -> Array:
     return 0.5 + 0.5 * xp.tanh(0.5 * x)  # cannot overflow
 
 
+def length(xp: Any, x: Array) -> Array:
+    """The length of each vector along the last axis. It is never quite zero, so it is safe to divide by."""
+    return xp.sqrt((x * x).sum(-1, keepdims=True) + 1e-12)
+
+
 def unit_length(xp: Any, x: Array) -> Array:
     """Along the last axis. Zero stays zero."""
-    return x / xp.sqrt((x * x).sum(-1, keepdims=True) + 1e-12)
+    return x / length(xp, x)
 
 
 def soft_peak(values: Array, weights: Array, power: int = 2) -> Array:
@@ -40,7 +45,7 @@ def _resampling_matrix(old: int, new: int) -> np.ndarray:
     return (weights / weights.sum(1, keepdims=True)).astype(np.float32)
 
 
-def resample(xp: Any, maps: Array, size: Size) -> Array:
+def resample(maps: np.ndarray, size: Size) -> np.ndarray:
     """N×h×w float32 maps to another size, as two matrix products."""
-    rows, columns = (xp.asarray(_resampling_matrix(old, new)) for old, new in zip(maps.shape[1:], size, strict=True))
+    rows, columns = (_resampling_matrix(old, new) for old, new in zip(maps.shape[1:], size, strict=True))
     return rows @ (maps @ columns.T)

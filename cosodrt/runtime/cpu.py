@@ -1,7 +1,7 @@
 """The CPU: NumPy, with OpenCV, scikit-image and pydensecrf. These are the reference for the kernels."""
 
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from types import ModuleType
 from typing import Any
@@ -13,7 +13,7 @@ from cosodrt.errors import InputError
 from cosodrt.images import Size, opencv
 from cosodrt.manifest import Crf, Grouping, Ranking, Refinement
 from cosodrt.runtime import arrays, pca
-from cosodrt.runtime.protocols import Array, Axis, Chunks, Key, Superpixels
+from cosodrt.runtime.protocols import Array, Axis, Chunks, Result, Superpixels
 from cosodrt.runtime.ranking import SeedGrid
 
 SMALLEST_PROBABILITY = 1e-5
@@ -57,18 +57,24 @@ def shrink_frame(pixels: np.ndarray, size: Size) -> np.ndarray:
 
 
 class CpuOperations:
-    def shrink(self, frames: Sequence[Array], size: Size, bgr: bool = False) -> Array:
-        batch = np.stack([shrink_frame(frame, size) for frame in frames])
-        return np.ascontiguousarray(batch[..., ::-1]) if bgr else batch
+    def shrink(self, frames: Sequence[Array], size: Size, bgr: bool = False, out: Array | None = None) -> Array:
+        return np.stack([shrink_frame(frame, size)[..., :: -1 if bgr else 1] for frame in frames], out=out)
 
-    def enlarge(self, maps: Array, sizes: Sequence[Size]) -> list[Array]:
-        return [opencv().resize(small, size[::-1]) for small, size in zip(maps, sizes, strict=True)]
+    def enlarge(self, maps: Array, sizes: Sequence[Size], out: Sequence[Array] | None = None) -> Sequence[Array]:
+        targets = out or [None] * len(sizes)
+        return [opencv().resize(small, size[::-1], to) for small, size, to in zip(maps, sizes, targets, strict=True)]
+
+    def resample(self, maps: Array, size: Size) -> Array:
+        return arrays.resample(maps, size)
 
     def check_finite(self, values: Array, finite: Array) -> None:
         finite &= np.isfinite(values).reshape(len(finite), -1).all(1)
 
-    def unit_length(self, values: Array) -> Array:
-        return arrays.unit_length(np, values)
+    def normalise(self, values: Array) -> None:
+        values /= arrays.length(np, values)
+
+    def attention(self, descriptors: Array, axis: Axis) -> Array:
+        return pca.attention(np, descriptors, axis)
 
     def sigmoid(self, logits: Array) -> Array:
         return arrays.sigmoid(np, logits)
@@ -79,6 +85,9 @@ class CpuOperations:
 
     def fit(self, chunks: Chunks, settings: Grouping) -> Axis:
         return pca.fit(np, chunks, settings)
+
+    def constant(self, make: Callable[..., np.ndarray], *arguments: Hashable) -> Array:
+        return make(*arguments)
 
     def superpixels(self, image: Array, settings: Ranking) -> Superpixels:
         lab = _skimage("color").rgb2lab(image.astype(np.float32) / 255)
@@ -138,17 +147,35 @@ class CpuDevice:
         with self._lock, np.errstate(invalid="ignore", over="ignore"):  # NaN is reported with its image's name
             yield
 
+    def owns(self, array: object) -> bool:
+        return type(array) is np.ndarray
+
     def adopt(self, frame: object, name: str) -> Array:
         raise InputError(
             f"{name} is on a GPU, but the pipeline runs on the CPU. "
             'Load it with device="cuda", or copy the frame to the host.'
         )
 
-    def uploaded(self, arrays: Sequence[Array]) -> AbstractContextManager[list[Array]]:
-        return nullcontext(list(arrays))
+    def uploaded(self, frames: Sequence[Array]) -> AbstractContextManager[Sequence[Array]]:
+        return nullcontext(frames)
 
-    def fetch(self, values: Mapping[Key, Any]) -> Callable[[], dict[Key, Any]]:
-        return dict(values).copy
+    def buffer(self, name: str, shape: tuple[int, ...], dtype: str) -> Array:
+        return np.empty(shape, dtype)
+
+    def replay(self, key: Hashable, work: Callable[[], Result]) -> Result:
+        return work()
+
+    def beside(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def join(self) -> None:
+        """All work runs in order."""
+
+    def deliver(
+        self, maps: Array, sizes: Sequence[Size], on_gpu: Sequence[bool], report: Array
+    ) -> Callable[[], tuple[Sequence[Array], np.ndarray]]:
+        enlarged = self.operations.enlarge(maps, sizes)
+        return lambda: (enlarged, report)
 
     def wait(self) -> None:
         """Nothing is ever queued."""

@@ -1,6 +1,7 @@
 """What callers give as frames, checked and gathered into batches. Files are decoded ahead, on threads."""
 
 import collections
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
@@ -21,16 +22,21 @@ _BATCH_PIXELS = 64_000_000  # bounds the memory of one batch's frames and maps a
 _DLPACK_CUDA = (2, 13)  # device and managed memory
 
 
-@dataclass
+@dataclass(slots=True)
 class Frame:
     index: int
-    name: str
     size: Size
     pixels: Array
     on_gpu: bool = False
     """Whether the caller gave it on the GPU, and so gets its map there."""
-    from_file: bool = False
-    """Then `pixels` are RGB, at the networks' size."""
+    file: str | None = None
+    """The name of the file or Pillow image that it came from. Then `pixels` are RGB, at the networks' size."""
+    prior: Array = None
+    """The logits of a ready-made saliency map, at the networks' size."""
+
+    @property
+    def name(self) -> str:
+        return self.file or f"Frame {self.index}"
 
 
 @dataclass(frozen=True)
@@ -48,29 +54,39 @@ def _is_on_gpu(frame: Any) -> bool:
     return hasattr(frame, "__cuda_array_interface__")
 
 
-def _check_array(pixels: Array, name: str) -> None:
-    if pixels.ndim != 3 or pixels.shape[2] != 3 or not pixels.size:
+@functools.lru_cache(1024)
+def _check_array(shape: tuple[int, ...], dtype: np.dtype, index: int) -> None:
+    name = f"Frame {index}"
+    if len(shape) != 3 or shape[2] != 3 or 0 in shape:
         raise InputError(
-            f"{name} has shape {tuple(pixels.shape)}; expected H×W×3. Put the channels last, repeat a grey "
-            "channel, or drop alpha."
+            f"{name} has shape {shape}; expected H×W×3. Put the channels last, repeat a grey channel, or drop alpha."
         )
-    if pixels.dtype != np.uint8:
-        raise InputError(f"{name} has type {pixels.dtype}; expected uint8. Scale it to 0..255 and convert it.")
-    images.check_pixel_count(pixels.shape[:2], name)
+    if dtype != np.uint8:
+        raise InputError(f"{name} has type {dtype}; expected uint8. Scale it to 0..255 and convert it.")
+    images.check_pixel_count((shape[0], shape[1]), name)
+
+
+def _as_array(given: Any, name: str, device: Device) -> Array:
+    """A caller's array or tensor as a NumPy array or, if it is on the GPU, as a CuPy array, without a copy."""
+    given = given.detach() if hasattr(given, "detach") else given  # a tensor that is part of a graph
+    if _is_on_gpu(given):
+        return device.adopt(given, name)
+    if not hasattr(given, "__array__") and not hasattr(given, "__array_interface__"):
+        raise InputError(f"{name} is a {type(given).__name__}; expected a path or an H×W×3 uint8 array.")
+    return np.asarray(given)
 
 
 def _from_array(index: int, given: Any, device: Device) -> Frame:
-    given = given.detach() if hasattr(given, "detach") else given  # a tensor that is part of a graph
-    name, on_gpu = f"Frame {index}", _is_on_gpu(given)
-    if not on_gpu and not hasattr(given, "__array__") and not hasattr(given, "__array_interface__"):
-        raise InputError(f"{name} is a {type(given).__name__}; expected a path or an H×W×3 uint8 array.")
-    pixels = device.adopt(given, name) if on_gpu else np.asarray(given)
-    _check_array(pixels, name)
-    return Frame(index, name, pixels.shape[:2], pixels, on_gpu)
+    """The GPU idles while this runs for each frame of the first batch, so the usual cases return early."""
+    pixels = given
+    if not (type(given) is np.ndarray or device.owns(given)):
+        pixels = _as_array(given, f"Frame {index}", device)
+    _check_array(pixels.shape, pixels.dtype, index)
+    return Frame(index, pixels.shape[:2], pixels, type(pixels) is not np.ndarray)
 
 
 def _from_photo(index: int, name: str, photo: images.Photo) -> Frame:
-    return Frame(index, name, photo.size, photo.pixels, from_file=True)
+    return Frame(index, photo.size, photo.pixels, file=name)
 
 
 def one_for_each(frames: Iterable[object], priors: Sequence[object]) -> Iterable[object]:
@@ -121,6 +137,8 @@ def read_frames(
 ) -> Iterator[Frame]:
     """In order. With `skip`, an unreadable file is passed to it and left out."""
     _check_group(frames)
+    if hasattr(frames, "ndim") and _is_on_gpu(frames):  # one N×H×W×3 tensor is taken whole
+        frames = _as_array(frames, "The batch of frames", device)
     waiting: collections.deque[Frame | _Decoding] = collections.deque()
 
     fleeting = not (isinstance(frames, Sequence) or hasattr(frames, "ndim"))  # it may refill one buffer
@@ -153,6 +171,9 @@ def read_frames(
                         frame.pixels = frame.pixels.copy()
                         if frame.on_gpu:
                             device.wait()
+                if not waiting:
+                    yield frame
+                    continue
                 waiting.append(frame)
             yield from release(ahead)
         yield from release(0)
@@ -175,12 +196,12 @@ def batches(frames: Iterable[Frame], most: int) -> Iterator[list[Frame]]:
         yield batch
 
 
-def to_image(batch: Sequence[Frame], size: Size, device: Device, bgr: bool) -> Array:
-    """The networks' N×H×W×3 input. Lets go of the frames' own pixels."""
-    xp, parts = device.xp, []
-    for from_file, run in itertools.groupby(batch, lambda frame: frame.from_file):
+def to_image(batch: Sequence[Frame], image: Array, device: Device, bgr: bool) -> None:
+    """Fill `image`, the networks' N×H×W×3 input, and let go of the frames' own pixels."""
+    start = 0
+    for is_array, run in itertools.groupby(batch, lambda frame: frame.file is None):
         with device.uploaded([frame.pixels for frame in run]) as pixels:
-            parts.append(device.operations.shrink(pixels, size, bgr and not from_file))
+            part = image[start : (start := start + len(pixels))]
+            device.operations.shrink(pixels, image.shape[1:3], bgr and is_array, part)
     for frame in batch:
         frame.pixels = None
-    return parts[0] if len(parts) == 1 else xp.concatenate(parts)

@@ -1,10 +1,11 @@
 """From a caller's frames to their maps."""
 
+import itertools
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -12,15 +13,15 @@ from cosodrt.errors import InputError, NumericalError
 from cosodrt.runtime import frames as reading
 from cosodrt.runtime.file_reader import FileReader
 from cosodrt.runtime.frames import Frame
-from cosodrt.runtime.protocols import Array, Axis, Tensors
-from cosodrt.runtime.stages import EMPTY_SHARE, Stages, presence
+from cosodrt.runtime.protocols import Array, Axis
+from cosodrt.runtime.stages import EMPTY_SHARE, Report, Stages
 from cosodrt.runtime.state import GroupState
 from cosodrt.runtime.store import Store
 
 logger = logging.getLogger(__name__)
 ChannelOrder = Literal["rgb", "bgr"]
 _Flagged = tuple[list[Frame], Array]  # a batch, and which of its frames gave finite outputs
-_FOR_PRESENCE = ("marked", "attention", "weights")
+_Collect = Callable[[], list["Prediction"]]  # waits for a batch that has been queued
 _LONE = "A group of one image has nothing to compare with, so its map is the prior alone: all that is salient."
 _AMBIGUOUS = (
     "The group is ambiguous: two objects are about equally common, and the maps may mark either. "
@@ -75,10 +76,21 @@ class Pipeline:
         self.stages, self.backend, self.precision, self.max_batch = stages, backend, precision, max_batch
         self.model, self.size, self.device = stages.method.model, stages.method.size, stages.device.name
         self.reader = reader or FileReader(self.size)
+        self.uses_graphs = backend == "tensorrt"
+        """Whether a call on one batch is replayed as one CUDA graph. The other back ends cannot be recorded."""
+        self._identity = object()  # tells this pipeline's graphs from those of others on the same device
+        self._state: GroupState | None = None
+        self._state_axis: Axis | None = None
 
     def __str__(self) -> str:
         size = f"{self.size[0]}x{self.size[1]}"
         return f"{self.model} at {size}: back end {self.backend}, device {self.device}, precision {self.precision}"
+
+    def with_stages(self, stages: Stages) -> "Pipeline":
+        """A twin for stages that look at their tensors or wait for the device, which a CUDA graph cannot do."""
+        twin = Pipeline(stages, self.backend, self.precision, self.max_batch, self.reader)
+        twin.uses_graphs = False
+        return twin
 
     def summary(self) -> dict[str, object]:
         """What runs, for JSON."""
@@ -112,39 +124,29 @@ class Pipeline:
         observer: Observer = Observer(),
     ) -> Iterator[Prediction]:
         """`predict`, one frame at a time, for groups whose frames or maps do not fit in memory."""
-        device, axis = self.stages.device, None
         if state is not None:
             if not isinstance(state, GroupState):
                 raise InputError(f"The state is a {type(state).__name__}; expected one from fit or GroupState.load.")
-            state.check(self.stages.method)
-            with device.working():
-                axis = state.axis(device)
-        encoded = self._encode(frames, channel_order, priors, observer)
+            if state is not self._state:
+                state.check(self.stages.method)
+        batches = self._read(frames, channel_order, priors, observer)
+        bgr = channel_order == "bgr"
         if state is not None or self.stages.method.grouping is None:
-            for batch, tensors in encoded:
-                yield from self._decode(batch, tensors, axis)()
+            for batch in batches:
+                yield from self._run_batch(batch, bgr, observer, state)()
             return
-        with closing(Store(device)) as store:
-            group = self._keep(encoded, store)
-            if sum(len(batch) for batch, _ in group) == 1:
-                observer.warn(_LONE)
-            else:
-                axis = self._fit(store)
-
-            def queue(index: int) -> Callable[[], list[Prediction]]:
-                with device.working():
-                    tensors = store.chunk(index)
-                return self._decode(group[index][0], tensors, axis, () if index else group)
-
-            collect = queue(0)
-            for index in range(len(group)):
-                waiting = collect
-                if index + 1 < len(group):  # the device decodes it while the caller takes this batch
-                    collect = queue(index + 1)
-                predictions = waiting()
-                if index == 0 and predictions[0].ambiguous:
-                    observer.warn(_AMBIGUOUS)
-                yield from predictions
+        first = list(itertools.islice(batches, 2))
+        if len(first) == 1:
+            collects: Iterable[_Collect] = [self._run_batch(first[0], bgr, observer, fit=len(first[0]) > 1)]
+        else:
+            collects = self._run_group(itertools.chain(first, batches), bgr, observer)
+        if len(first) == len(first[0]) == 1:
+            observer.warn(_LONE)
+        for index, collect in enumerate(collects):
+            predictions = collect()
+            if index == 0 and predictions[0].ambiguous:
+                observer.warn(_AMBIGUOUS)
+            yield from predictions
 
     def fit(
         self,
@@ -159,8 +161,8 @@ class Pipeline:
         if method.grouping is None:
             raise InputError(f"{self.model} looks at single images, so it has nothing to fit. Use a group model.")
         with closing(Store(device)) as store:
-            group = self._keep(self._encode(frames, channel_order, priors, observer), store)
-            axis = self._fit(store)
+            batches = self._read(frames, channel_order, priors, observer)
+            group, axis = self._fit_group(batches, channel_order == "bgr", observer, store)
         with device.working():
             self._check_finite(group)
             state = GroupState.of(axis, method, sum(len(batch) for batch, _ in group), device)
@@ -168,13 +170,10 @@ class Pipeline:
             observer.warn(_AMBIGUOUS)
         return state
 
-    def _encode(
-        self,
-        frames: Iterable[object],
-        channel_order: str,
-        priors: Sequence[object] | None,
-        observer: Observer,
-    ) -> Iterator[tuple[list[Frame], Tensors]]:
+    def _read(
+        self, frames: Iterable[object], channel_order: str, priors: Sequence[object] | None, observer: Observer
+    ) -> Iterator[list[Frame]]:
+        """Check the caller's frames, and gather them into batches."""
         device, grouping = self.stages.device, self.stages.method.grouping
         if channel_order not in ("rgb", "bgr"):
             raise InputError(f"channel_order is {channel_order!r}; expected 'rgb' or 'bgr'.")
@@ -186,60 +185,110 @@ class Pipeline:
         batch: list[Frame] = []
         read = reading.read_frames(frames, self.reader, device, 4 * self.max_batch, observer.skip)
         for batch in reading.batches(read, self.max_batch):
-            logits = None
             if priors is not None:
-                logits = np.stack([self.reader.read_prior(priors[frame.index], frame.name) for frame in batch])
-            with device.working():
-                image = reading.to_image(batch, self.size, device, channel_order == "bgr")
-                tensors = self.stages.encode(image, None if logits is None else device.xp.asarray(logits))
-            observer.encoded(len(batch))
-            yield batch, tensors
+                for frame in batch:
+                    frame.prior = self.reader.read_prior(priors[frame.index], frame.name)
+            yield batch
         if not batch:
             raise InputError("The group has no readable frames; expected at least one.")
 
-    def _keep(self, encoded: Iterable[tuple[list[Frame], Tensors]], store: Store) -> list[_Flagged]:
-        group = []
-        for batch, tensors in encoded:
-            with self.stages.device.working():
-                store.add(tensors)
-            group.append((batch, tensors["finite"]))
-        return group
+    def _priors(self, batch: list[Frame]) -> Array | None:
+        """The batch's ready-made priors on the device, if it has any."""
+        if batch[0].prior is None:
+            return None
+        logits = self.stages.device.xp.asarray(np.stack([frame.prior for frame in batch]))
+        for frame in batch:
+            frame.prior = None
+        return logits
 
-    def _fit(self, store: Store) -> Axis:
-        with self.stages.device.working():
-            return self.stages.fit(store.descriptors)
+    def _axis_of(self, state: GroupState) -> Axis:
+        """The state's axis, in arrays that stay where they are when the state changes, so that graphs can read them."""
+        if state is not self._state or self._state_axis is None:
+            xp, self._state = self.stages.device.xp, None
+            given = [None if part is None else xp.array(part, np.float32) for part in state.axis(self.stages.device)]
+            self._state_axis = self._state_axis or Axis(*given)
+            for kept, part in zip(self._state_axis, given, strict=True):
+                if kept is not None:
+                    kept[...] = part
+            self._state = state
+        return self._state_axis
 
-    def _decode(
-        self, batch: list[Frame], encoded: Tensors, axis: Axis | None, unchecked: Sequence[_Flagged] = ()
-    ) -> Callable[[], list[Prediction]]:
-        """Queue the work. Only what is returned waits for the device, so it checks `unchecked` batches too."""
-        device = self.stages.device
+    def _run_batch(
+        self, batch: list[Frame], bgr: bool, observer: Observer, state: GroupState | None = None, fit: bool = False
+    ) -> _Collect:
+        """Queue all stages for one batch. With `fit`, the batch is the whole group, and gives the axis."""
+        stages, device = self.stages, self.stages.device
         with device.working():
-            tensors = self.stages.decode(encoded, axis)
-            maps = device.operations.enlarge(tensors["map"], [frame.size for frame in batch])
-            flagged = [*unchecked, (batch, tensors["finite"])]
-            wanted: dict[object, Any] = {("finite", index): flags for index, (_, flags) in enumerate(flagged)}
-            wanted |= {index: maps[index] for index, frame in enumerate(batch) if not frame.on_gpu}
-            wanted |= {name: tensors[name] for name in (_FOR_PRESENCE if "logit" in tensors else ["marked"])}
-            wanted |= (
-                {"typical": None, "ambiguous": False}
-                if axis is None
-                else {"typical": axis.typical, "ambiguous": axis.ambiguous}
-            )
-            fetched = device.fetch(wanted)
+            image = device.buffer("image", (self.max_batch, *self.size, 3), "uint8")[: len(batch)]
+            reading.to_image(batch, image, device, bgr)
+            priors, given_axis = self._priors(batch), None if state is None else self._axis_of(state)
+
+            def work() -> tuple[Array, Array]:
+                encoded = stages.encode(image, priors)
+                axis = stages.fit(lambda: [(encoded["descriptors"], encoded["weights"])]) if fit else given_axis
+                decoded = stages.decode(encoded, axis)
+                return decoded["map"], stages.report(decoded, axis)
+
+            if self.uses_graphs and priors is None:
+                maps, report = device.replay((self._identity, len(batch), fit, state is None), work)
+            else:
+                maps, report = work()
+            collect = self._deliver(batch, maps, report)
+        observer.encoded(len(batch))
+        return collect
+
+    def _fit_group(
+        self, batches: Iterable[list[Frame]], bgr: bool, observer: Observer, store: Store
+    ) -> tuple[list[_Flagged], Axis]:
+        """Encode every batch into the store, and find the group's axis."""
+        stages, device, group = self.stages, self.stages.device, []
+        for batch in batches:
+            with device.working():
+                image = device.xp.empty((len(batch), *self.size, 3), np.uint8)
+                reading.to_image(batch, image, device, bgr)
+                store.add(tensors := stages.encode(image, self._priors(batch)))
+            group.append((batch, tensors["finite"]))
+            observer.encoded(len(batch))
+        with device.working():
+            return group, stages.fit(store.descriptors)
+
+    def _run_group(self, batches: Iterable[list[Frame]], bgr: bool, observer: Observer) -> Iterator[_Collect]:
+        """Run a group of several batches. The device decodes the next batch while the caller takes this one."""
+        stages, device = self.stages, self.stages.device
+        with closing(Store(device)) as store:
+            group, axis = self._fit_group(batches, bgr, observer, store)
+            with device.working():
+                self._check_finite(group)  # one bad image spoils the axis, and so the maps of all batches
+            queued: list[_Collect] = []
+            for index, (batch, _) in enumerate(group):
+                with device.working():
+                    decoded = stages.decode(store.chunk(index), axis)
+                    queued.append(self._deliver(batch, decoded["map"], stages.report(decoded, axis)))
+                if index:
+                    yield queued.pop(0)
+            yield queued.pop()
+
+    def _deliver(self, batch: list[Frame], small_maps: Array, rows: Array) -> _Collect:
+        sizes, on_gpu = [frame.size for frame in batch], [frame.on_gpu for frame in batch]
+        delivered = self.stages.device.deliver(small_maps, sizes, on_gpu, rows)
+        least_area, has_head = EMPTY_SHARE * self.size[0] * self.size[1], self.stages.has_head
 
         def collect() -> list[Prediction]:
-            found = fetched()
-            self._check_finite((frames, found["finite", index]) for index, (frames, _) in enumerate(flagged))
-            areas = found["marked"] / (self.size[0] * self.size[1])
-            scores = [None] * len(batch)
-            if "weights" in found:
-                scores = presence(areas, found["attention"], found["weights"], found["typical"]).tolist()
+            maps, rows = delivered()
+            report = Report(*rows.tolist())
+            if not all(report.finite):
+                self._check_finite([(batch, np.array(report.finite))])
+            ambiguous = bool(report.ambiguous[0])
+            # Presence is under a half if the map is empty, or the object is half as close to the axis as is typical.
             return [
                 Prediction(
-                    frame.index, found.get(index, maps[index]), area < EMPTY_SHARE, score, bool(found["ambiguous"])
+                    frame.index,
+                    saliency,
+                    area < least_area,
+                    min(area / (2 * least_area), 1) * closeness if has_head else None,
+                    ambiguous,
                 )
-                for index, (frame, area, score) in enumerate(zip(batch, areas.tolist(), scores, strict=True))
+                for frame, saliency, area, closeness in zip(batch, maps, report.marked, report.closeness, strict=True)
             ]
 
         return collect

@@ -12,7 +12,7 @@ from cosodrt.manifest import Crf, Grouping, Ranking
 Array = Any
 """A NumPy or CuPy array."""
 Tensors = dict[str, Array]
-Key = TypeVar("Key", bound=Hashable)
+Result = TypeVar("Result")
 Chunks = Callable[[], Iterable[tuple[Array, Array]]]
 """Starts a pass over the group: N×h×w×C unit descriptors and their N×h×w saliency, chunk by chunk."""
 
@@ -36,7 +36,10 @@ class Runner(Protocol):
     def max_batch(self) -> int | None: ...
 
     def run(self, inputs: Mapping[str, Array]) -> Tensors:
-        """New arrays for a batch. `inputs` may hold more tensors than the network takes."""
+        """The outputs for a batch. `inputs` may hold more tensors than the network takes.
+
+        The arrays are new, except within `Device.replay`, where the runner's next batch may overwrite them.
+        """
 
 
 class Superpixels(NamedTuple):
@@ -51,17 +54,23 @@ class Superpixels(NamedTuple):
 class Operations(Protocol):
     """The steps that array code cannot do well: libraries on the CPU, kernels on the GPU."""
 
-    def shrink(self, frames: Sequence[Array], size: Size, bgr: bool = False) -> Array:
-        """H×W×3 uint8 frames of any sizes and strides to one N×h×w×3 RGB batch, by area."""
+    def shrink(self, frames: Sequence[Array], size: Size, bgr: bool = False, out: Array | None = None) -> Array:
+        """H×W×3 uint8 frames of any sizes and strides to one N×h×w×3 RGB batch, by area. `out` may receive it."""
 
-    def enlarge(self, maps: Array, sizes: Sequence[Size]) -> list[Array]:
-        """N×h×w uint8 maps to their own sizes, bilinearly."""
+    def enlarge(self, maps: Array, sizes: Sequence[Size], out: Sequence[Array] | None = None) -> Sequence[Array]:
+        """N×h×w uint8 maps to their own sizes, bilinearly. The arrays in `out` may receive them."""
+
+    def resample(self, maps: Array, size: Size) -> Array:
+        """N×h×w float32 maps to another size: by area along an axis that shrinks, and linearly along one that grows."""
 
     def check_finite(self, values: Array, finite: Array) -> None:
         """Clear the flag of each image of a batch that has a NaN or an infinity."""
 
-    def unit_length(self, values: Array) -> Array:
-        """Along the last axis. Zero stays zero."""
+    def normalise(self, values: Array) -> None:
+        """Scale contiguous float32 vectors, along the last axis, to unit length in place. Zero stays zero."""
+
+    def attention(self, descriptors: Array, axis: Axis) -> Array:
+        """As `pca.attention`."""
 
     def sigmoid(self, logits: Array) -> Array: ...
 
@@ -69,7 +78,10 @@ class Operations(Protocol):
         """N×H×W probabilities as uint8 maps, with NaN as 0, and each map's number of pixels above 127."""
 
     def fit(self, chunks: Chunks, settings: Grouping) -> Axis:
-        """As `pca.fit`."""
+        """As `pca.fit`. The axis's `typical` and `ambiguous` may be computed in a `Device.beside` block."""
+
+    def constant(self, make: Callable[..., np.ndarray], *arguments: Hashable) -> Array:
+        """The array `make(*arguments)` on the device. A GPU gets it only once, so graphs can read it."""
 
     def superpixels(self, image: Array, settings: Ranking) -> Superpixels:
         """SLIC, without its connectivity step."""
@@ -97,14 +109,34 @@ class Device(Protocol):
     def working(self) -> AbstractContextManager[object]:
         """Entered around all work: selects the GPU and its stream, and admits one thread at a time."""
 
+    def owns(self, array: object) -> bool:
+        """Whether it is an array of `xp` on this very device."""
+
     def adopt(self, frame: object, name: str) -> Array:
         """A caller's GPU array as one of `xp`, without a copy."""
 
-    def uploaded(self, arrays: Sequence[Array]) -> AbstractContextManager[list[Array]]:
-        """The arrays on the device, for work that is queued inside the block."""
+    def uploaded(self, frames: Sequence[Array]) -> AbstractContextManager[Sequence[Array]]:
+        """The uint8 frames on the device, for work that is queued inside the block."""
 
-    def fetch(self, values: Mapping[Key, Any]) -> Callable[[], dict[Key, Any]]:
-        """Start copying the device's arrays among the values. What is returned waits for them, outside `working()`."""
+    def buffer(self, name: str, shape: tuple[int, ...], dtype: str) -> Array:
+        """An array to fill and to use within one `working()` block. On a GPU, it is the same array each time."""
+
+    def replay(self, key: Hashable, work: Callable[[], Result]) -> Result:
+        """Do the work. A GPU replays it from a CUDA graph: see `Graphs.run` for what that asks of the work."""
+
+    def beside(self) -> AbstractContextManager[object]:
+        """Work in this block may overlap with later work. Only such blocks may use its results before `join`."""
+
+    def join(self) -> None:
+        """Make later work wait for that of all `beside` blocks."""
+
+    def deliver(
+        self, maps: Array, sizes: Sequence[Size], on_gpu: Sequence[bool], report: Array
+    ) -> Callable[[], tuple[Sequence[Array], np.ndarray]]:
+        """Start enlarging the maps, and copying a float32 `report` and the maps that are not `on_gpu` to the host.
+
+        The function that is returned waits for both, and is called outside `working()`.
+        """
 
     def wait(self) -> None:
         """Return when all queued work has finished."""

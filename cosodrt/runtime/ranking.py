@@ -67,7 +67,7 @@ def ranked_gate(
     seeds = operations.pool(labels, prior * xp.maximum(attention, 0), grid.nodes)
     share, mean_area = salient / xp.maximum(areas, 1), labels[0].size / grid.nodes
 
-    neighbours = xp.asarray(neighbours_of(grid))
+    neighbours = operations.constant(neighbours_of, grid)
     distances = xp.sqrt(((xp.take(colours, neighbours, 1) - colours[:, None]) ** 2).sum(-1))
     couplings = xp.exp(distances / -settings.colour_scale) * xp.take(share, neighbours, 1) * share[:, None]
     couplings *= settings.smoothness

@@ -1,6 +1,6 @@
 """Holding a runner to the PyTorch outputs that its bundle stores. Needs no PyTorch."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from cosodrt.runtime.stages import run_network
 
 TOLERANCES = {"fp32": 1e-3, "fp16": 3e-2}
 """Relative errors that a correct graph of each precision stays under."""
+_RUNS = 3
 
 
 def relative_error(found: np.ndarray, expected: np.ndarray) -> np.ndarray:
@@ -28,11 +29,30 @@ def outputs_of(runner: Runner, device: Device, inputs: Mapping[str, np.ndarray])
         return {name: device.download(output) for name, output in outputs.items()}
 
 
+def outputs_in_every_profile(
+    runner: Runner, device: Device, sample: Mapping[str, np.ndarray]
+) -> Iterator[tuple[np.ndarray, dict[str, np.ndarray]]]:
+    """Run the sample in each way that the runner can. Each run gives its rows' images, by index, and its outputs.
+
+    An engine has other kernels for each of its profiles, and replays them from a CUDA graph after the first run. So
+    the sample is repeated to each profile's longest batch, which runs plainly, is recorded, and is replayed.
+    """
+    images = np.arange(len(sample["image"]))
+    profile_batches = getattr(runner, "profile_batches", ())
+    shuffle = np.random.default_rng(0)
+    # Each run has its own order, so that a row that was not written, or was read from elsewhere, shows.
+    orders = [shuffle.permutation(np.resize(images, length)) for length in profile_batches for _ in range(_RUNS)]
+    for rows in (images, *orders):
+        yield rows, outputs_of(runner, device, {name: sample[name][rows] for name in runner.inputs})
+
+
 def reference_errors(bundle: Bundle, runner: Runner, device: Device) -> dict[str, float]:
     """The worst relative error of each of the runner's outputs."""
-    reference = bundle.reference()
-    outputs = outputs_of(runner, device, reference)
-    return {name: float(relative_error(output, reference[name]).max()) for name, output in outputs.items()}
+    reference, errors = bundle.reference(), dict.fromkeys(runner.outputs, 0.0)
+    for rows, outputs in outputs_in_every_profile(runner, device, reference):
+        for name, output in outputs.items():
+            errors[name] = max(errors[name], float(relative_error(output, reference[name][rows]).max()))
+    return errors
 
 
 def check_reference(bundle: Bundle, network: str, runner: Runner, device: Device, what: str) -> None:

@@ -13,7 +13,7 @@ from cosodrt.errors import DeviceError
 from cosodrt.manifest import Network
 from cosodrt.runtime import selection
 from cosodrt.runtime.cuda import CudaDevice
-from cosodrt.runtime.graphs import padded_length, replayed
+from cosodrt.runtime.graphs import padded_length
 from cosodrt.runtime.protocols import Array, Runner, Tensors
 from cosodrt.runtime.reference import check_reference
 
@@ -24,16 +24,22 @@ class Scratch:
     def __init__(self, xp: Any) -> None:
         self._xp, self._block = xp, xp.empty(256, "uint8")
 
-    def address(self, size: int) -> int:
+    def reserve(self, size: int) -> None:
+        """Make room for an engine that needs `size` bytes. That may change the address."""
         if size > self._block.size:
             self._block = self._xp.empty(size, "uint8")
+
+    @property
+    def address(self) -> int:
         return self._block.data.ptr
 
 
 class EngineRunner:
-    """A batch is copied into fixed buffers and padded to one of a few lengths, each of which has its CUDA graph.
+    """An engine on fixed buffers. A batch is padded to one of a few lengths, each of which has its own context.
 
     The padding is whatever the buffers last held. Images do not affect each other, and its results are never read.
+    Engines on one device share the buffers of tensors that have the same name, so that within a CUDA graph one
+    engine reads another's output in place.
     """
 
     def __init__(
@@ -42,36 +48,36 @@ class EngineRunner:
         self.inputs, self.outputs = tuple(network.inputs), tuple(network.outputs)
         self._engine, self._device, self._scratch = LoadedEngine(plan, network, target), device, scratch
         self.max_batch, self._fixed_batch = self._engine.max_batch, network.fixed_batch
+        self.profile_batches = self._engine.profile_batches
         self._buffers = {
-            name: device.xp.zeros((self.max_batch, *spec.shape[1:]), spec.dtype)
+            name: device.buffer(name, (self.max_batch, *spec.shape[1:]), spec.dtype)
             for name, spec in (network.inputs | network.outputs).items()
         }
-        self._bound_to = 0
-        self.replays: dict[int, Callable[[], None]] = {}
+        scratch.reserve(self._engine.scratch_size)
+        self._scratch_address = scratch.address
+        self._graph_keys: dict[int, object] = {}  # for each length that has a context
 
-    def _replay(self, length: int) -> Callable[[], None]:
+    def _enqueue(self, length: int) -> None:
         engine, stream = self._engine, self._device.xp.cuda.get_current_stream
-        addresses = {name: buffer.data.ptr for name, buffer in self._buffers.items()}
-        engine.prepare(length, addresses, self._bound_to, stream().ptr)
-        return replayed(
-            self._device.xp,
-            lambda: engine.enqueue(length, stream().ptr),
-            lambda: engine.capturable(length, stream().ptr),
-        )
+        if self._scratch_address != self._scratch.address:  # an engine that was loaded later has moved it
+            self._device.wait()
+            self._scratch_address, self._graph_keys = self._scratch.address, {}
+        if is_new := length not in self._graph_keys:
+            addresses = {name: buffer.data.ptr for name, buffer in self._buffers.items()}
+            engine.prepare(length, addresses, self._scratch_address, stream().ptr)
+            self._graph_keys[length] = object()
+        self._device.replay(self._graph_keys[length], lambda: engine.enqueue(length, stream().ptr))
+        if is_new:
+            engine.keep_kernels()
 
     def run(self, inputs: Mapping[str, Array]) -> Tensors:
         count = len(inputs["image"])
-        if (scratch := self._scratch.address(self._engine.scratch_size)) != self._bound_to:  # a later engine grew it
-            self._device.wait()
-            self._bound_to, self.replays = scratch, {}
         for name in self.inputs:
-            self._buffers[name][:count] = inputs[name]
-        if is_new := (length := self._fixed_batch or padded_length(count, self.max_batch)) not in self.replays:
-            self.replays[length] = self._replay(length)
-        self.replays[length]()
-        if is_new:
-            self._engine.keep_kernels()
-        return {name: self._buffers[name][:count].copy() for name in self.outputs}
+            if inputs[name].data.ptr != self._buffers[name].data.ptr:
+                self._buffers[name][:count] = inputs[name]
+        self._enqueue(self._fixed_batch or padded_length(count, self.max_batch))
+        outputs = {name: self._buffers[name][:count] for name in self.outputs}
+        return outputs if self._device.graphs.inside else {name: output.copy() for name, output in outputs.items()}
 
 
 def current_target(device: CudaDevice) -> Target:

@@ -2,52 +2,59 @@
 
 import collections
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import math
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from cosodrt.runtime.protocols import Array, Key
+from cosodrt.runtime.protocols import Array
 
 _ALIGNMENT = 256
-_PACKERS, _BYTES_FOR_EACH = 4, 1 << 20  # one core copies more slowly than the bus
+_COPY_THREADS, _BYTES_FOR_A_THREAD = 4, 1 << 20  # one core copies more slowly than the bus
 _BYTES_AHEAD = 64 << 20
 
 
 class Layout:
-    """Where some arrays lie in one block of bytes."""
+    """Where uint8 arrays of some shapes lie in one block of bytes."""
 
-    def __init__(self, arrays: Sequence[Array]) -> None:
-        ends = list(itertools.accumulate(-(-array.nbytes // _ALIGNMENT) * _ALIGNMENT for array in arrays))
-        self._parts = [
-            (at, array.nbytes, array.dtype, array.shape) for at, array in zip([0, *ends], arrays, strict=False)
-        ]
-        self.nbytes = ends[-1]
+    def __init__(self, shapes: Sequence[tuple[int, ...]]) -> None:
+        self._shapes, self._lengths = shapes, list(map(math.prod, shapes))
+        self.starts = [0, *itertools.accumulate(-(-length // _ALIGNMENT) * _ALIGNMENT for length in self._lengths)]
+        """The offset of each array, and then the end of the block."""
+        self.nbytes = self.starts[-1]
 
     def views(self, block: Array) -> list[Array]:
-        return [block[at : at + nbytes].view(dtype).reshape(shape) for at, nbytes, dtype, shape in self._parts]
+        parts = zip(self.starts, self._lengths, self._shapes, strict=False)
+        return [block[start : start + length].reshape(shape) for start, length, shape in parts]
 
 
-def copy_each(targets: Sequence[np.ndarray], sources: Sequence[np.ndarray], helpers: Executor) -> None:
-    shares = max(1, min(_PACKERS, len(sources), sum(source.nbytes for source in sources) // _BYTES_FOR_EACH))
+def start_copying(
+    targets: Sequence[np.ndarray], sources: Sequence[np.ndarray], helpers: Executor
+) -> Iterator[tuple[int, int]]:
+    """Share out the copies among threads. Iterating waits for each share, and gives its first and last index + 1."""
+    count = len(sources)
+    shares = max(1, min(_COPY_THREADS, count, sum(source.nbytes for source in sources) // _BYTES_FOR_A_THREAD))
 
-    def copy(share: int) -> None:
-        for target, source in zip(targets[share::shares], sources[share::shares], strict=True):
-            np.copyto(target, source)
+    def copy(share: int) -> tuple[int, int]:
+        first, end = share * count // shares, (share + 1) * count // shares
+        for index in range(first, end):
+            np.copyto(targets[index], sources[index])
+        return first, end
 
     others = helpers.map(copy, range(1, shares))
-    copy(0)
-    list(others)
+    return itertools.chain(map(copy, [0]), others)
 
 
-class _Upload(NamedTuple):
-    """Holds its blocks, which CuPy's pools would otherwise hand out while they are still read."""
+class _Held(NamedTuple):
+    """Arrays that queued work still uses. Their pools would hand them out again as soon as they were dropped."""
 
-    used: Any
-    pinned: np.ndarray
-    block: Array
+    finished: Any
+    nbytes: int
+    arrays: object
 
 
 class Transfers:
@@ -55,9 +62,9 @@ class Transfers:
 
     def __init__(self, cupy: Any, stream: Any) -> None:
         self._cupy, self._stream, self._uploading = cupy, stream, cupy.cuda.Stream(non_blocking=True)
-        self._uploads: collections.deque[_Upload] = collections.deque()
-        self._downloads: list[tuple[Any, np.ndarray]] = []  # likewise held, as a caller may never collect one
-        self._helpers = ThreadPoolExecutor(_PACKERS - 1, "cosodrt-copy")
+        self._held: collections.deque[_Held] = collections.deque()
+        self._held_lock = threading.Lock()  # downloads are collected outside `working()`
+        self._helpers = ThreadPoolExecutor(_COPY_THREADS - 1, "cosodrt-copy")
 
     def _pinned(self, nbytes: int) -> np.ndarray:
         return np.frombuffer(self._cupy.cuda.alloc_pinned_memory(nbytes), np.uint8, nbytes)
@@ -65,48 +72,67 @@ class Transfers:
     def _mark(self, stream: Any) -> Any:
         return stream.record(self._cupy.cuda.Event(disable_timing=True))
 
-    def _make_room(self, nbytes: int) -> None:
-        uploads = self._uploads
-        while uploads and (uploads[0].used.done or nbytes + sum(one.pinned.size for one in uploads) > _BYTES_AHEAD):
-            uploads[0].used.synchronize()
-            uploads.popleft()
+    def _hold(self, arrays: object, nbytes: int = 0) -> Any:
+        """Keep `arrays` until the work queued so far has finished, and return the event that marks this."""
+        self._held.append(held := _Held(self._mark(self._stream), nbytes, arrays))
+        return held.finished
 
-    @contextmanager
-    def uploaded(self, arrays: Sequence[Array]) -> Iterator[list[Array]]:
-        """The host's arrays go in one copy, on a stream of their own, while earlier batches still run."""
-        hosts = [array for array in arrays if isinstance(array, np.ndarray)]
-        if not hosts:
-            yield list(arrays)
-            return
-        layout = Layout(hosts)
-        self._make_room(layout.nbytes)
+    def _release(self, room: int = 0) -> None:
+        """Drop what is no longer in use. With `room`, also wait until so many more bytes may be held."""
+        with self._held_lock:
+            held = self._held
+            while held and (held[0].finished.done or (room and room + sum(one.nbytes for one in held) > _BYTES_AHEAD)):
+                held[0].finished.synchronize()
+                held.popleft()
+
+    def _upload(self, hosts: Sequence[np.ndarray]) -> tuple[np.ndarray, list[Array]]:
+        """The copies run on a stream of their own, so they overlap with the work on earlier batches."""
+        layout = Layout([array.shape for array in hosts])
         pinned = self._pinned(layout.nbytes)
-        copy_each(layout.views(pinned), hosts, self._helpers)
         with self._uploading:  # a block of the other stream's pool may still be in use there
             block = self._cupy.empty(layout.nbytes, np.uint8)
-        block.set(pinned, self._uploading)
+        for first, end in start_copying(layout.views(pinned), hosts, self._helpers):
+            share = slice(layout.starts[first], layout.starts[end])
+            block[share].set(pinned[share], self._uploading)
         self._stream.wait_event(self._mark(self._uploading))
+        return pinned, layout.views(block)
+
+    @contextmanager
+    def uploaded(self, frames: Sequence[Array]) -> Iterator[Sequence[Array]]:
+        """The uint8 frames on the GPU. They are held until the work that is queued inside the block has finished."""
+        nbytes, pinned = sum([frame.size for frame in frames]), None
+        self._release(room=nbytes)
+        if hosts := [frame for frame in frames if isinstance(frame, np.ndarray)]:
+            pinned, views = self._upload(hosts)
+            arrived = iter(views)
+            frames = [next(arrived) if isinstance(frame, np.ndarray) else frame for frame in frames]
         try:
-            arrived = iter(layout.views(block))
-            yield [next(arrived) if isinstance(array, np.ndarray) else array for array in arrays]
+            yield frames
         finally:
-            self._uploads.append(_Upload(self._mark(self._stream), pinned, block))
+            self._hold((pinned, frames), nbytes)
 
-    def fetch(self, values: Mapping[Key, Any]) -> Callable[[], dict[Key, Any]]:
-        arrays = {key: value for key, value in values.items() if isinstance(value, self._cupy.ndarray)}
-        rest = {key: value for key, value in values.items() if key not in arrays}
-        layout = Layout(list(arrays.values()))
-        pinned = self._pinned(layout.nbytes)
-        staged = layout.views(pinned)
-        for array, place in zip(arrays.values(), staged, strict=True):
-            array.get(self._stream, out=place, blocking=False)
-        arrived = self._mark(self._stream)
-        self._downloads = [(event, block) for event, block in self._downloads if not event.done] + [(arrived, pinned)]
+    def download(
+        self, report: Array, block: Array, layout: Layout, in_use: object
+    ) -> Callable[[], tuple[np.ndarray, list[np.ndarray]]]:
+        """Start copying a float32 `report`, and the maps that `layout` places in `block`. `in_use` is held meanwhile.
 
-        def collect() -> dict[Key, Any]:
-            owned = [np.empty_like(place) for place in staged]
+        The function that is returned waits for the copies, and gives arrays that belong to the caller.
+        """
+        pinned = self._pinned(layout.nbytes + report.nbytes)
+        staged_report = pinned[layout.nbytes :].view(np.float32).reshape(report.shape)
+        report.get(self._stream, out=staged_report, blocking=False)
+        if layout.nbytes:
+            block.get(self._stream, out=pinned[: layout.nbytes], blocking=False)
+        arrived = self._hold((pinned, in_use))
+
+        def collect() -> tuple[np.ndarray, list[np.ndarray]]:
+            staged = layout.views(pinned)
+            # Filling new arrays makes the system provide their pages now, while the GPU is still busy.
+            maps = [np.full(view.shape, 0, np.uint8) for view in staged]
             arrived.synchronize()
-            copy_each(owned, staged, self._helpers)
-            return rest | dict(zip(arrays, owned, strict=True))
+            if maps:
+                list(start_copying(maps, staged, self._helpers))
+            self._release()
+            return staged_report.copy(), maps
 
         return collect

@@ -1,4 +1,5 @@
 import json
+import sys
 
 import pytest
 
@@ -19,11 +20,27 @@ def test_times_every_case_beside_its_baseline(cli, slim_bundle):
 
 def test_in_turn_changes_the_group_on_every_call(cli, tiny_bundle, monkeypatch):
     lengths = []
-    monkeypatch.setattr("cosodrt.evaluation.bench.predict_quietly", lambda _, frames: lengths.append(len(frames)))
+    monkeypatch.setattr(
+        "cosodrt.evaluation.bench.predict_quietly", lambda _, frames, state: lengths.append(len(frames))
+    )
     options = "--groups", "2,3", "--spans", "host", "--seconds", 0, "--device", "cpu", "--no-baseline", "--json"
     run = cli("bench", tiny_bundle.folder, *options, "--in-turn")
     assert lengths == [2, 3] * 4
     assert [(timing["group"], timing["runs"]) for timing in json.loads(run.stdout)["timings"]] == [(2, 3), (3, 3)]
+
+
+def test_with_a_state_nothing_is_fitted(cli, tiny_bundle):
+    options = "--groups", 1, "--spans", "host", "--seconds", 0, "--device", "cpu", "--no-baseline", "--json"
+    (timing,) = json.loads(cli("bench", tiny_bundle.folder, *options, "--with-state").stdout)["timings"]
+    assert "head" in timing["stages_ms"] and "pca" not in timing["stages_ms"]
+
+
+def test_a_baseline_that_cannot_load_stops_before_anything_is_timed(cli, tiny_bundle, monkeypatch):
+    monkeypatch.setattr("cosodrt.evaluation.bench.measure", lambda *_: pytest.fail("it was timed"))
+    monkeypatch.setattr("cosodrt.extras.installed", lambda module: module != "torch")
+    monkeypatch.setitem(sys.modules, "torch", None)
+    run = cli("bench", tiny_bundle.folder, "--device", "cpu")
+    assert run.returncode == 1 and "--no-baseline" in run.stderr
 
 
 def test_prints_a_table(cli, slim_bundle):

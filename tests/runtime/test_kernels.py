@@ -9,7 +9,9 @@ from hypothesis import strategies as st
 
 from cosodrt.manifest import MAX_SIDE, MIN_SIDE, Crf, Ranking
 from cosodrt.runtime import kernels
+from cosodrt.runtime.arrays import unit_length
 from cosodrt.runtime.cpu import CpuOperations
+from cosodrt.runtime.protocols import Axis
 from cosodrt.runtime.ranking import SeedGrid, neighbours_of
 
 LIBRARIES = CpuOperations()
@@ -111,13 +113,40 @@ def test_check_finite_finds_one_bad_value_and_only_clears(kernel_device, length,
 def test_tensor_passes_match_numpy(kernel_device, shape):
     values = np.random.default_rng(0).normal(0, 8, shape).astype(np.float32)
     values[0, 0] = 0
-    for name in ("unit_length", "sigmoid"):
-        assert distance(on(kernel_device, name, values), getattr(LIBRARIES, name)(values)).max() < 1e-6
+    assert distance(on(kernel_device, "sigmoid", values), LIBRARIES.sigmoid(values)).max() < 1e-6
+    with kernel_device.working():
+        kernel_device.operations.normalise(found := kernel_device.xp.asarray(values.copy()))
+        assert distance(kernel_device.download(found), unit_length(np, values)).max() < 1e-6
     saliency = LIBRARIES.sigmoid(values)
     saliency[0, -1, -1] = np.nan
     with kernel_device.working():
         found = map(kernel_device.download, kernel_device.operations.quantise(kernel_device.xp.asarray(saliency)))
         assert all(map(np.array_equal, found, LIBRARIES.quantise(saliency)))
+
+
+@given(st.tuples(st.integers(1, 3), st.integers(1, 5), st.integers(1, 5), st.integers(2, 500)), st.booleans())
+def test_attention_matches_numpy(kernel_device, shape, centred):
+    descriptors = unit_length(np, np.random.default_rng(0).normal(size=shape).astype(np.float32))
+    vectors = descriptors[0, 0, 0], 0.5 * descriptors[-1, -1, -1] if centred else None
+    with kernel_device.working():
+        axis = Axis(*(vector if vector is None else kernel_device.xp.asarray(vector) for vector in vectors), 1, False)
+        found = kernel_device.download(kernel_device.operations.attention(kernel_device.xp.asarray(descriptors), axis))
+    assert distance(found, LIBRARIES.attention(descriptors, Axis(*vectors, 1, False))).max() < 1e-5
+
+
+@given(old=st.tuples(sides, sides), new=st.tuples(sides, sides))
+def test_resample_matches_the_matrix_products(kernel_device, old, new):
+    maps = noise(0, 2, *old).astype(np.float32) / 255
+    assert distance(on(kernel_device, "resample", maps, new), LIBRARIES.resample(maps, new)).max() < 1e-4
+
+
+def test_resizes_take_more_frames_than_one_launch_holds(kernel_device):
+    frames = [noise(index, 5 + index, 9, 3) for index in range(kernels.TABLE_ROWS + 3)]
+    small = on(kernel_device, "shrink", frames, (4, 4), True)
+    assert distance(small, LIBRARIES.shrink(frames, (4, 4), True)).max() <= 1
+    maps, sizes = np.ascontiguousarray(small[..., 0]), [frame.shape[:2] for frame in frames]
+    pairs = zip(on(kernel_device, "enlarge", maps, sizes), LIBRARIES.enlarge(maps, sizes), strict=True)
+    assert max(distance(*pair).max() for pair in pairs) <= 1
 
 
 @given(st.integers(MIN_SIDE, MAX_SIDE) | st.integers(MIN_SIDE, 60), st.integers(MIN_SIDE, 300), st.integers(64, 200))

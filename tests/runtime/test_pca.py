@@ -125,9 +125,7 @@ def test_resample_is_area_down_and_bilinear_up(seed, small, large):
     cv2, rng = opencv(), np.random.default_rng(seed)
     for old, new, mode in ((small, large, cv2.INTER_LINEAR), (large, small, cv2.INTER_AREA)):
         values = rng.random(old, np.float32)
-        assert np.allclose(
-            resample(np, values[None], new)[0], cv2.resize(values, new[::-1], interpolation=mode), atol=1e-4
-        )
+        assert np.allclose(resample(values[None], new)[0], cv2.resize(values, new[::-1], interpolation=mode), atol=1e-4)
 
 
 @pytest.mark.gpu

@@ -8,18 +8,9 @@ from hypothesis import strategies as st
 from cosodrt.catalog import MODELS
 from cosodrt.manifest import Grouping
 from cosodrt.runtime import pca
-from cosodrt.runtime.kernels import pca as small
 from tests.runtime.test_pca import PLAIN, group, two_kinds
 
 DINO, GATE = MODELS["coeg-dino"].grouping, MODELS["coegnet"].grouping
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _few_images():
-    """The emulation starts a block for every image that there is room for."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(small, "_MOST_IMAGES", 8)
-        yield
 
 
 def both(device, descriptors, saliency, grouping, chunk=100):
@@ -76,5 +67,7 @@ def test_an_axis_outlives_the_next_fit_and_is_the_same_each_time(kernel_device):
     assert np.array_equal(first, again) and abs(first @ other) < 0.9
 
 
-def test_a_larger_group_goes_to_the_matrix_products(kernel_device):
-    assert_same(*both(kernel_device, *group(0, [(0, other) for other in range(1, 12)])[:2], DINO, 5))
+@pytest.mark.parametrize("most_bytes", [1, 1 << 20], ids=["products", "kernels"])
+def test_a_group_of_many_images_on_either_path(kernel_device, monkeypatch, most_bytes):
+    monkeypatch.setattr("cosodrt.runtime.kernels.operations._MOST_FIT_BYTES", most_bytes)
+    assert_same(*both(kernel_device, *group(0, [(0, 1 + index % 9) for index in range(260)])[:2], PLAIN, 100))

@@ -35,6 +35,8 @@ COLOUR_ORDER = Check("preprocessing", "colour order", "error on RGB / on BGR", 1
 # FP16 rounds the mean and the scale by up to 2⁻¹¹ each.
 FIRST_LAYER = Check("preprocessing", "first layer's input", "relative", 2e-3)
 ENLARGING = Check("final map", "enlarging", "largest, in levels", 1)
+# The same kernels run on both sides. Only the order in which ranking and the CRF add up floats can differ.
+GRAPH = Check("final map", "CUDA graph", "mean", 1e-5)
 
 
 def output_checks(manifest: Manifest, precision: str, scale: float = 1) -> dict[str, Check]:

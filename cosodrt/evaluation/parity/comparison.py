@@ -12,10 +12,11 @@ from cosodrt import images, masks
 from cosodrt.evaluation.folders import fit_to_mask
 from cosodrt.evaluation.metrics import Tally, score
 from cosodrt.evaluation.parity import oracles
-from cosodrt.evaluation.parity.checks import ENLARGING, OUTPUT_STAGES, RESIZE, Check
+from cosodrt.evaluation.parity.checks import ENLARGING, GRAPH, OUTPUT_STAGES, RESIZE, Check
 from cosodrt.evaluation.parity.findings import Case, Findings
 from cosodrt.evaluation.parity.preprocessing import levels_apart, resize_error
 from cosodrt.evaluation.parity.recording import RecordedGroup, read_tensors
+from cosodrt.evaluation.profiling import predict_quietly
 from cosodrt.runtime.arrays import sigmoid
 from cosodrt.runtime.pipeline import Observer, Pipeline
 from cosodrt.runtime.protocols import Array, Axis, Tensors
@@ -104,7 +105,7 @@ class Comparison:
         """`advance` counts images."""
         pipeline, findings, group = self._pipeline, self._findings, one.group
         stages = _Watched(pipeline.stages, one.tensors)
-        watched = Pipeline(stages, pipeline.backend, pipeline.precision, pipeline.max_batch)
+        watched = pipeline.with_stages(stages)
         prefix = f"{group.name}/" if group.name else ""
         names = [path.name for path in group.images]
         repeated = len(set(names)) < len(names)
@@ -129,6 +130,16 @@ class Comparison:
                 self._score(group.name, (reference, result), group.images[index], truths[index])
             findings.images += 1
             advance(1)
+
+    def compare_graphs(self, one: RecordedGroup) -> None:
+        """Hold the CUDA graph that `predict` replays for one batch to the same work, queued step by step."""
+        pipeline = self._pipeline
+        photos = one.photos[: pipeline.max_batch]
+        expected = predict_quietly(pipeline.with_stages(pipeline.stages), photos)
+        for _ in range(2):  # these run plainly and record, in another order than the replay then gets
+            predict_quietly(pipeline, photos[::-1])
+        for photo, replayed, plain in zip(photos, predict_quietly(pipeline, photos), expected, strict=True):
+            self._findings.add(GRAPH, map_error(replayed.map, plain.map), photo.name)
 
     def finish(self) -> None:
         if not self._tallies[0].counts:

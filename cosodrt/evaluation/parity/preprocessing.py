@@ -48,8 +48,9 @@ def resize_error(device: Device, pixels: np.ndarray, expected: np.ndarray) -> in
     errors = []
     with device.working():
         for bgr in (False, True):
-            frame = Frame(0, "", pixels.shape[:2], np.ascontiguousarray(pixels[..., ::-1]) if bgr else pixels)
-            found = device.download(to_image([frame], expected.shape[:2], device, bgr))
+            frame = Frame(0, pixels.shape[:2], np.ascontiguousarray(pixels[..., ::-1]) if bgr else pixels)
+            to_image([frame], image := device.xp.empty((1, *expected.shape), np.uint8), device, bgr)
+            found = device.download(image)
             errors.append(int(levels_apart(found, expected).max()))
     return max(errors)
 

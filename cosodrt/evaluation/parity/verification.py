@@ -25,7 +25,7 @@ from cosodrt.masks import pair_by_stem
 from cosodrt.recipe import Recipe
 from cosodrt.runtime.arrays import sigmoid
 from cosodrt.runtime.pipeline import Pipeline
-from cosodrt.runtime.reference import TOLERANCES, outputs_of, relative_error
+from cosodrt.runtime.reference import TOLERANCES, outputs_in_every_profile, relative_error
 
 Advance = Callable[[float], None]
 
@@ -88,10 +88,11 @@ def _check_sample(bundle: Bundle, pipeline: Pipeline, sample: Sample, findings: 
     checks = output_checks(bundle.manifest, _precision(bundle, pipeline))
     found: dict[str, np.ndarray] = {}
     for runner in pipeline.stages.runners.values():
-        found |= outputs_of(runner, pipeline.stages.device, sample)
-    for name, output in found.items():
-        for index, error in enumerate(relative_error(output, sample[name])):
-            findings.add(dataclasses.replace(checks[name], name=name + suffix), error, _stored_name(index))
+        for rows, outputs in outputs_in_every_profile(runner, pipeline.stages.device, sample):
+            found = outputs | found  # the first run has the sample's own order
+            for name, output in outputs.items():
+                for index, error in zip(rows, relative_error(output, sample[name][rows]), strict=True):
+                    findings.add(dataclasses.replace(checks[name], name=name + suffix), error, _stored_name(index))
     return found
 
 
@@ -112,11 +113,14 @@ def verify_recording(
     precision = _precision(bundle, pipeline)
     checks = checks_for(bundle.manifest, precision, stages.method.refinement, stages.device.gpu is not None)
     check_preprocessing(bundle, pipeline, recording.sample, findings)
-    if precision not in TOLERANCES:  # here alone is it known how much quantisation should lose
+    # Only for the sample is it known how much quantisation should lose, and only the sample fills every profile.
+    if precision not in TOLERANCES or pipeline.backend == "tensorrt":
         _check_sample(bundle, pipeline, recording.sample, findings, " on the sample")
     comparison = Comparison(pipeline, checks, findings)
     for index, group in enumerate(recording.recorded):
         comparison.add_group(group, masks[index] if masks else None, advance)
+        if pipeline.uses_graphs:
+            comparison.compare_graphs(group)
     comparison.finish()
     return findings
 

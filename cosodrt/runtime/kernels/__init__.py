@@ -8,7 +8,8 @@ MAX_NODES = 512
 TILE = 16
 COLOUR_UNIT = 1024
 THREADS = 256
-ROWS = 8
+WARP = 32
+TABLE_ROWS = 32
 PCA_TILE, PCA_STEPS, PCA_TERMS = 32, 10, 7
 OPTIONS = ("--std=c++17",)
 
@@ -24,15 +25,20 @@ class Program(NamedTuple):
         return defines + text.encode("ascii", "replace").decode()  # CuPy writes it out in the locale's encoding
 
 
-RESIZE = Program("resize.cu")
-TENSORS = Program("tensors.cu", (("THREADS", THREADS), ("ROWS", ROWS)))
-PCA = Program(
-    "pca.cu", (("THREADS", THREADS), ("TILE", PCA_TILE), ("STEPS", PCA_STEPS), ("TERMS", PCA_TERMS)), ("block_sum.cuh",)
-)
+RESIZE = Program("resize.cu", (("TABLE_ROWS", TABLE_ROWS),))
+TENSORS = Program("tensors.cu", (), ("sums.cuh",))
 SUPERPIXELS = Program("superpixels.cu", (("MAX_NODES", MAX_NODES), ("TILE", TILE), ("COLOUR_UNIT", COLOUR_UNIT)))
-RANKING = Program("ranking.cu", (("MAX_NODES", MAX_NODES),), ("block_sum.cuh",))
+RANKING = Program("ranking.cu", (("MAX_NODES", MAX_NODES),), ("sums.cuh",))
 LATTICES = {dimensions: Program("lattice.cu", (("DIMENSIONS", dimensions),)) for dimensions in (2, 5)}
-PROGRAMS = (RESIZE, TENSORS, PCA, SUPERPIXELS, RANKING, *LATTICES.values())
+
+
+def pca_program(width: int) -> Program:
+    """The PCA's kernels for descriptors of one length, which they keep in registers."""
+    constants = ("WIDTH", width), ("THREADS", THREADS), ("TILE", PCA_TILE), ("STEPS", PCA_STEPS), ("TERMS", PCA_TERMS)
+    return Program("pca.cu", constants, ("sums.cuh",))
+
+
+PROGRAMS = (RESIZE, TENSORS, pca_program(480), SUPERPIXELS, RANKING, *LATTICES.values())
 
 Kernel = Callable[[tuple[int, ...], tuple[int, ...], tuple[Any, ...]], None]
 """Takes the grid, the block and the arguments, as CuPy's kernels do."""

@@ -1,192 +1,275 @@
 // The PCA of a small group, straight from its descriptors. It finds what runtime/pca.py does, but by Lanczos' method,
 // in which the matrix of second moments is never formed. Sums across blocks are integers, so their order is immaterial.
 //
-// Kernels on tiles take a grid of tiles by images; the others take one block for each vector. All have THREADS threads.
-// Compiled with THREADS, TILE, STEPS and TERMS, after block_sum.cuh.
+// Kernels on tiles take a grid of tiles by images. All kernels have THREADS threads in a block.
+// Compiled with WIDTH, THREADS, TILE, STEPS and TERMS, after sums.cuh.
+//
+// The arrays:
+//   tally     For each image, the weighted sum of its descriptors, and then the sum of the weights.
+//   basis     Row 0 is a direction to stay clear of, or zero. Rows 1 to STEPS are the orthonormal Lanczos vectors.
+//   products  Row 0 is where the search starts. Row k is the second moments times row k of the basis.
+//   within    The second moments within the basis, STEPS × STEPS.
 
-constexpr int LANES = THREADS / TILE;  // threads for each row of a tile
-constexpr float UNIT = 70368744177664.f;  // 2^46
+constexpr int WARPS = THREADS / WARP;
+constexpr int ROWS = TILE / WARPS;                 // descriptors for each warp
+constexpr int COLUMNS = (WIDTH + WARP - 1) / WARP;  // of a descriptor, for each thread of that warp
+constexpr int STRIDE = WIDTH + 1;                  // between the rows of a tally, and between products
+constexpr float UNIT = 70368744177664.f;           // 2^46
 using Sum = unsigned long long;
 
-__device__ void add(Sum* sum, float value) { atomicAdd(sum, (Sum)llrintf(value * UNIT)); }
-__device__ float value_of(Sum sum) { return (float)(long long)sum / UNIT; }
+__device__ Sum to_sum(float value) { return (Sum)llrintf(value * UNIT); }
+__device__ float value_of(Sum sum) { return (float)(long long)sum * (1 / UNIT); }
 
-// The products of up to TILE rows with one vector. Thread r gets that of row r, or 0 past the last.
-__device__ float row_products(const float* rows, int count, int width, const float* vector) {
-    __shared__ float parts[THREADS];
-    const int row = threadIdx.x / LANES;
-    float part = 0, total = 0;
-    if (row < count)
-        for (int c = threadIdx.x % LANES; c < width; c += LANES) part += rows[row * width + c] * vector[c];
-    parts[threadIdx.x] = part;
-    __syncthreads();
-    if (threadIdx.x < TILE)
-        for (int i = 0; i < LANES; ++i) total += parts[threadIdx.x * LANES + i];
-    __syncthreads();
-    return total;
-}
+// This thread's share of a vector that a warp holds in its registers.
+struct Vector {
+    float part[COLUMNS];
 
-// Calls `use(column, total)` for each column of the rows' sum, with row r weighted by thread r's `weight`.
-template <class Use>
-__device__ void combine_rows(const float* rows, int count, int width, float weight, Use use) {
-    __shared__ float weights[TILE];
-    if (threadIdx.x < TILE) weights[threadIdx.x] = weight;
-    __syncthreads();
-    for (int c = threadIdx.x; c < width; c += THREADS) {
-        float total = 0;
-        for (int row = 0; row < count; ++row) total += weights[row] * rows[row * width + c];
-        use(c, total);
+    __device__ void load(const float* values, bool exists = true) {
+        for (int i = 0; i < COLUMNS; ++i) {
+            const int c = i * WARP + threadIdx.x % WARP;
+            part[i] = exists && c < WIDTH ? values[c] : 0;
+        }
     }
-    __syncthreads();
-}
 
-// This block's tokens. Thread r looks after token r, if `owns`.
-struct Tile {
-    const float* rows;
-    int count, token;
-    bool owns;
-
-    __device__ Tile(const float* descriptors, int tokens, int width)
-        : rows(descriptors + (long long)(blockIdx.y * tokens + blockIdx.x * TILE) * width),
-          count(min(TILE, tokens - (int)blockIdx.x * TILE)),
-          token(blockIdx.y * tokens + blockIdx.x * TILE + threadIdx.x), owns((int)threadIdx.x < count) {}
+    __device__ float dot(const Vector& other) const {
+        float total = 0;
+        for (int i = 0; i < COLUMNS; ++i) total += part[i] * other.part[i];
+        return warp_sum(total);
+    }
 };
 
-// An image's row of a tally is the weighted sum of its descriptors, then that of the weights.
-__device__ float one_vote_each(const Sum* tally, int image, int width) {
-    return 1 / fmaxf(value_of(tally[image * (width + 1) + width]), 1e-3f);
+// This warp's ROWS descriptors of the block's tile. Those past the end of the image are zero.
+struct Tile {
+    Vector rows[ROWS];
+    int first, count;  // the index of the first in the whole group, and how many exist
+
+    __device__ Tile(const float* descriptors, int tokens) {
+        const int in_image = blockIdx.x * TILE + threadIdx.x / WARP * ROWS;
+        first = blockIdx.y * tokens + in_image;
+        count = tokens - in_image;
+        for (int r = 0; r < ROWS; ++r) rows[r].load(descriptors + (long long)(first + r) * WIDTH, r < count);
+    }
+
+    // This warp's values of an array that has one for each descriptor.
+    __device__ void read(const float* values, float* own) const {
+        for (int r = 0; r < ROWS; ++r) own[r] = r < count ? values[first + r] : 0;
+    }
+
+    // Adds the weighted sum of the whole tile's descriptors to `sums`.
+    __device__ void add_to(Sum* sums, const float* weights) const {
+        __shared__ float parts[WARPS][COLUMNS * WARP];
+        for (int i = 0; i < COLUMNS; ++i) {
+            float total = 0;
+            for (int r = 0; r < ROWS; ++r) total += weights[r] * rows[r].part[i];
+            parts[threadIdx.x / WARP][i * WARP + threadIdx.x % WARP] = total;
+        }
+        __syncthreads();
+        for (int c = threadIdx.x; c < WIDTH; c += THREADS) {
+            float total = 0;
+            for (int warp = 0; warp < WARPS; ++warp) total += parts[warp][c];
+            atomicAdd(sums + c, to_sum(total));
+        }
+    }
+};
+
+// The factor that gives an image's weights a sum of 1.
+__device__ float one_vote_each(const Sum* tally, int image) {
+    return 1 / fmaxf(value_of(tally[image * STRIDE + WIDTH]), 1e-3f);
 }
 
-__device__ float mean_of(const Sum* tally, int image, int width, int column) {
-    return value_of(tally[image * (width + 1) + column]) * one_vote_each(tally, image, width);
+__device__ float mean_of(const Sum* tally, int image, int column) {
+    return value_of(tally[image * STRIDE + column]) * one_vote_each(tally, image);
 }
 
-__device__ float first_moment(const Sum* tally, int images, int width, int column) {
+__device__ float first_moment(const Sum* tally, int images, int column) {
     float total = 0;
-    for (int image = 0; image < images; ++image) total += mean_of(tally, image, width, column);
+#pragma unroll 10
+    for (int image = 0; image < images; ++image) total += mean_of(tally, image, column);
     return total;
 }
 
 // To unit length, or to zero if its squared length is `least` or under. Each thread has written its own columns.
-__device__ void rescale(float* vector, int width, float least) {
+__device__ void rescale(float* vector, float least) {
     float part = 0;
-    for (int c = threadIdx.x; c < width; c += THREADS) part += vector[c] * vector[c];
+    for (int c = threadIdx.x; c < WIDTH; c += THREADS) part += vector[c] * vector[c];
     const float square = block_sum(part), gain = square > least ? 1 / sqrtf(square) : 0;
-    for (int c = threadIdx.x; c < width; c += THREADS) vector[c] *= gain;
+    for (int c = threadIdx.x; c < WIDTH; c += THREADS) vector[c] *= gain;
     __syncthreads();
 }
 
-// Turns `basis[count]` into a unit vector at right angles to those before it; to zero if only rounding is left.
-// Thread r gets its former product with `basis[r]`.
-__device__ float orthonormalise(float* basis, int count, int width) {
-    float* vector = basis + count * width;
-    __syncthreads();
-    const float before = row_products(basis, count + 1, width, vector);
-    const float square = block_sum(threadIdx.x == count ? before : 0);
-    const auto subtract = [&](int c, float total) { vector[c] -= total; };
-    combine_rows(basis, count, width, before, subtract);
-    combine_rows(basis, count, width, row_products(basis, count, width, vector), subtract);
-    rescale(vector, width, 1e-12f * square + 1e-30f);
-    return before;
-}
+// A block's own copy of the basis, in shared memory. Every block extends it alike, which saves a launch in each step.
+struct Basis {
+    float rows[STEPS + 2][WIDTH];
+    float overlaps[STEPS + 2];
 
-// `guide_step` is `width` for a guide for each image, 0 for one for all, and negative for none.
-extern "C" __global__ void vote(const int* images, const float* descriptors, const float* saliency, int tokens,
-                                int width, const float* guides, int guide_step, float agreement_floor, float* votes,
-                                Sum* tally) {
-    if (blockIdx.y >= *images) return;
-    const Tile tile(descriptors, tokens, width);
-    float weight = tile.owns ? saliency[tile.token] : 0;
-    if (guide_step >= 0) {
-        const float agreement = fmaxf(row_products(tile.rows, tile.count, width, guides + blockIdx.y * guide_step), 0);
-        weight *= agreement * agreement + agreement_floor;
+    // Copies the first `count` rows, and makes the last product the next row.
+    __device__ void load(const float* basis, const Sum* products, int count) {
+#pragma unroll
+        for (int first = 0; first < WIDTH; first += THREADS) {
+            const int c = first + threadIdx.x;
+            if (c >= WIDTH) continue;
+            float known[STEPS + 1];  // all loads are started before the first is needed
+            for (int row = 0; row <= STEPS; ++row) known[row] = row < count ? basis[row * WIDTH + c] : 0;
+            const float product = value_of(products[(count - 1) * STRIDE + c]);
+            for (int row = 0; row <= STEPS; ++row) rows[row][c] = known[row];
+            rows[count][c] = product;
+        }
+        __syncthreads();
     }
-    Sum* own = tally + blockIdx.y * (width + 1);
-    if (tile.owns) {
-        votes[tile.token] = weight;
-        add(own + width, weight);
+
+    // Sets `overlaps` to the products of `vector` with the rows up to `last`.
+    __device__ void measure(const float* vector, int last) {
+        Vector own, other;
+        own.load(vector);
+        for (int first = 0; first <= last; first += WARPS) {
+            const int row = first + threadIdx.x / WARP;
+            other.load(rows[min(row, last)]);
+            const float overlap = own.dot(other);
+            if (row <= last && threadIdx.x % WARP == 0) overlaps[row] = overlap;
+        }
+        __syncthreads();
     }
-    combine_rows(tile.rows, tile.count, width, weight, [&](int c, float total) { add(own + c, total); });
-}
 
-// For each image, the mean direction of the others.
-extern "C" __global__ void consensus(const int* images, const Sum* tally, int width, float own_share, float* guides) {
-    if (blockIdx.x >= *images) return;
-    float* guide = guides + blockIdx.x * width;
-    for (int c = threadIdx.x; c < width; c += THREADS)
-        guide[c] = first_moment(tally, *images, width, c) - (1 - own_share) * mean_of(tally, blockIdx.x, width, c);
-    rescale(guide, width, 1e-30f);
-}
-
-// `basis[0]` is a direction to stay clear of, or zero. The search starts in `basis[1]`: at the first moment, and a
-// little aside, as that can be at right angles to the axis.
-extern "C" __global__ void start(const int* images, const Sum* tally, int width, float* first, float* basis) {
-    for (int c = threadIdx.x; c < width; c += THREADS) {
-        first[c] = first_moment(tally, *images, width, c);
-        basis[width + c] = first[c] / *images + 2e-3f * sinf((float)(c * c % 1009 + 1));
+    // Takes the overlaps with the earlier rows out of row `count`.
+    __device__ void subtract_overlaps(int count) {
+        for (int c = threadIdx.x; c < WIDTH; c += THREADS) {
+            float total = 0;
+            for (int row = 0; row < count; ++row) total += overlaps[row] * rows[row][c];
+            rows[count][c] -= total;
+        }
+        __syncthreads();
     }
-    orthonormalise(basis, 1, width);
+
+    // The overlaps of the product with row `step` are a row and a column of the moments within the basis.
+    __device__ void store_moments(float* within, int step) const {
+        if (const int other = threadIdx.x; other < step)
+            within[(step - 1) * STEPS + other] = within[other * STEPS + step - 1] = overlaps[other + 1];
+    }
+};
+
+// Weights each descriptor by its saliency and by its agreement with a guide, and sums them for each image.
+// `guide_step` is WIDTH for a guide for each image, 0 for one for all, and negative for none.
+extern "C" __global__ void vote(const float* descriptors, int tokens, const float* saliency, const float* guides,
+                                int guide_step, float agreement_floor, float* votes, Sum* tally) {
+    const Tile tile(descriptors, tokens);
+    float weights[ROWS], total = 0;
+    tile.read(saliency, weights);
+    Vector guide;
+    guide.load(guides + blockIdx.y * max(guide_step, 0), guide_step >= 0);
+    for (int r = 0; r < ROWS; ++r) {
+        if (guide_step >= 0) {
+            const float agreement = fmaxf(tile.rows[r].dot(guide), 0);
+            weights[r] *= agreement * agreement + agreement_floor;
+        }
+        total += weights[r];
+        if (r < tile.count && threadIdx.x % WARP == 0) votes[tile.first + r] = weights[r];
+    }
+    Sum* own = tally + blockIdx.y * STRIDE;
+    if (threadIdx.x % WARP == 0) atomicAdd(own + WIDTH, to_sum(total));
+    tile.add_to(own, weights);
 }
 
-// Adds the second moments times `vector` to `product`.
-extern "C" __global__ void multiply(const int* images, const float* descriptors, const float* votes, const Sum* tally,
-                                    int tokens, int width, const float* vector, Sum* product) {
-    if (blockIdx.y >= *images) return;
-    const Tile tile(descriptors, tokens, width);
-    const float cosine = row_products(tile.rows, tile.count, width, vector);
-    const float weight = tile.owns ? cosine * votes[tile.token] * one_vote_each(tally, blockIdx.y, width) : 0;
-    combine_rows(tile.rows, tile.count, width, weight, [&](int c, float total) { add(product + c, total); });
+// For each image, the mean direction of the others. Grid: images.
+extern "C" __global__ void consensus(const Sum* tally, float own_share, float* guides) {
+    __shared__ float guide[WIDTH];
+    for (int c = threadIdx.x; c < WIDTH; c += THREADS)
+        guide[c] = first_moment(tally, gridDim.x, c) - (1 - own_share) * mean_of(tally, blockIdx.x, c);
+    rescale(guide, 1e-30f);
+    for (int c = threadIdx.x; c < WIDTH; c += THREADS) guides[blockIdx.x * WIDTH + c] = guide[c];
 }
 
-// From the product with `basis[step]`, the next vector, and a row and column of the moments within the basis.
-extern "C" __global__ void extend(const Sum* product, int width, int step, float* basis, float* within) {
-    for (int c = threadIdx.x; c < width; c += THREADS) basis[(step + 1) * width + c] = value_of(product[c]);
-    const float moment = orthonormalise(basis, step + 1, width);
-    if (const int other = threadIdx.x; other >= 1 && other <= step)
-        within[(step - 1) * STEPS + other - 1] = within[(other - 1) * STEPS + step - 1] = moment;
+// A search starts at the first moment, and a little aside, as that can be at right angles to the axis. Grid: columns.
+extern "C" __global__ void start(const Sum* tally, int images, const float* avoided, int avoids, float* first,
+                                 float* basis, Sum* products) {
+    const int c = blockIdx.x * THREADS + threadIdx.x;
+    if (c >= WIDTH) return;
+    basis[c] = avoids ? avoided[c] : 0;
+    first[c] = first_moment(tally, images, c);
+    products[c] = to_sum(first[c] / images + 2e-3f * sinf((float)(c * c % 1009 + 1)));
 }
 
-// The first eigenvector within the basis, by repeated squaring. It points the way of the first moment.
-extern "C" __global__ void conclude(const float* within, const float* basis, const float* first, int width,
+// One step: makes row `step` of the basis from the last product, and multiplies it by the second moments.
+extern "C" __global__ void multiply(const float* descriptors, int tokens, const float* votes, const Sum* tally, int step,
+                                    float* basis, float* within, Sum* products) {
+    __shared__ Basis own;
+    const Tile tile(descriptors, tokens);
+    const float share = one_vote_each(tally, blockIdx.y);
+    const bool keeps_results = blockIdx.x == 0 && blockIdx.y == 0;
+    float weights[ROWS], *next = own.rows[step];
+    tile.read(votes, weights);
+
+    own.load(basis, products, step);
+    own.measure(next, step);
+    const float square = own.overlaps[step];
+    if (keeps_results) own.store_moments(within, step - 1);
+    own.subtract_overlaps(step);
+    own.measure(next, step - 1);  // a second pass removes what rounding left of the overlaps
+    own.subtract_overlaps(step);
+
+    // If only rounding is left, the search has ended, and its remaining vectors are zero.
+    Vector vector;
+    vector.load(next);
+    const float left = vector.dot(vector), gain = left > 1e-12f * square + 1e-30f ? 1 / sqrtf(left) : 0;
+    for (int c = threadIdx.x; keeps_results && c < WIDTH; c += THREADS) basis[step * WIDTH + c] = gain * next[c];
+    for (int r = 0; r < ROWS; ++r) weights[r] *= share * gain * tile.rows[r].dot(vector);
+    tile.add_to(products + step * STRIDE, weights);
+}
+
+// The first eigenvector within the basis, by repeated squaring. It points the way of the first moment. One block.
+extern "C" __global__ void conclude(const Sum* products, const float* basis, const float* within, const float* first,
                                     int squarings, float* direction) {
-    __shared__ float matrix[STEPS * STEPS];
+    __shared__ Basis own;
+    __shared__ float matrices[2][STEPS * STEPS];
     const bool owns = threadIdx.x < STEPS * STEPS;
     const int row = threadIdx.x / STEPS, column = threadIdx.x % STEPS;
-    float entry = owns ? within[threadIdx.x] : 0;
-    for (int round = 0;; ++round) {
-        if (owns) matrix[threadIdx.x] = entry;
-        __syncthreads();
-        if (round == squarings) break;
-        float trace = 1e-15f;
-        entry = 0;
+    if (row < STEPS - 1 && column < STEPS - 1) matrices[0][threadIdx.x] = within[threadIdx.x];
+    own.load(basis, products, STEPS + 1);
+    own.measure(own.rows[STEPS + 1], STEPS);
+    own.store_moments(matrices[0], STEPS);
+    __syncthreads();
+    own.measure(first, STEPS);
+
+    for (int round = 0; round < squarings; ++round) {
+        const float* matrix = matrices[round % 2];
+        float trace = 1e-15f, entry = 0;
         for (int i = 0; owns && i < STEPS; ++i) {
             trace += matrix[i * STEPS + i];
             entry += matrix[row * STEPS + i] * matrix[column * STEPS + i];
         }
-        entry /= trace * trace;
+        if (owns) matrices[1 - round % 2][threadIdx.x] = entry / (trace * trace);
         __syncthreads();
     }
+    const float* matrix = matrices[squarings % 2];
     int best = 0;
     for (int i = 1; i < STEPS; ++i)
         if (matrix[i * STEPS + i] > matrix[best * STEPS + best]) best = i;
-    const float share = threadIdx.x < STEPS ? matrix[best * STEPS + threadIdx.x] : 0;
-    const float sign = block_sum(share * row_products(basis + width, STEPS, width, first)) < 0 ? -1 : 1;
-    combine_rows(basis + width, STEPS, width, sign * share, [&](int c, float total) { direction[c] = total; });
-    rescale(direction, width, 1e-30f);
+    float along_first = 0, *found = own.rows[STEPS + 1];
+    for (int i = 0; i < STEPS; ++i) along_first += matrix[best * STEPS + i] * own.overlaps[i + 1];
+    for (int c = threadIdx.x; c < WIDTH; c += THREADS) {
+        float total = 0;
+        for (int i = 0; i < STEPS; ++i) total += matrix[best * STEPS + i] * own.rows[i + 1][c];
+        found[c] = along_first < 0 ? -total : total;
+    }
+    rescale(found, 1e-30f);
+    for (int c = threadIdx.x; c < WIDTH; c += THREADS) direction[c] = found[c];
 }
 
-// Sums for each image: the two of its similarity; the energies along the axis, against it and across it; and the
-// projections on the axis and on the rival.
-extern "C" __global__ void judge(const int* images, const float* descriptors, const float* saliency, int tokens,
-                                 int width, const float* direction, const float* rival, float* sums) {
-    if (blockIdx.y >= *images) return;
+// Sums for each tile: the two of the similarity; the energies along the axis, against it and across it; and the
+// projections on the axis and on the second component.
+extern "C" __global__ void judge(const float* descriptors, int tokens, const float* saliency, const float* direction,
+                                 const float* second, float* sums) {
     __shared__ float terms[TILE][TERMS];
-    const Tile tile(descriptors, tokens, width);
-    const float own = row_products(tile.rows, tile.count, width, direction);
-    const float other = row_products(tile.rows, tile.count, width, rival);
-    if (tile.owns) {
-        const float weight = saliency[tile.token], along = fmaxf(own, 0), emphasis = weight * powf(along, 4);
-        float* term = terms[threadIdx.x];
+    const Tile tile(descriptors, tokens);
+    float weights[ROWS];
+    tile.read(saliency, weights);
+    Vector axis, other_axis;
+    axis.load(direction);
+    other_axis.load(second);
+    for (int r = 0; r < ROWS; ++r) {
+        const float own = tile.rows[r].dot(axis), other = tile.rows[r].dot(other_axis);
+        if (threadIdx.x % WARP) continue;
+        const float weight = weights[r], along = fmaxf(own, 0), emphasis = weight * along * along * along * along;
+        float* term = terms[threadIdx.x / WARP * ROWS + r];
         term[0] = emphasis * along;
         term[1] = emphasis;
         term[2] = weight * along * along;
@@ -198,26 +281,31 @@ extern "C" __global__ void judge(const int* images, const float* descriptors, co
     __syncthreads();
     if (threadIdx.x >= TERMS) return;
     float total = 0;
-    for (int row = 0; row < tile.count; ++row) total += terms[row][threadIdx.x];
+    for (int row = 0; row < TILE; ++row) total += terms[row][threadIdx.x];
     sums[(blockIdx.y * gridDim.x + blockIdx.x) * TERMS + threadIdx.x] = total;
 }
 
-// Writes the typical similarity, then 1 if the group is ambiguous. Thread i looks after image i.
-extern "C" __global__ void verdict(const int* images, const float* sums, int tiles, const Sum* tally, int width,
-                                   float contested_share, float contested_energy, float contested_lean,
-                                   float* result) {
-    float own[TERMS] = {}, vote = 0;
-    if (threadIdx.x < *images) {
+// Writes the typical similarity, then 1 if the group is ambiguous. One block, whose threads share out the images.
+extern "C" __global__ void verdict(const float* sums, int images, int tiles, const Sum* tally, float contested_share,
+                                   float contested_energy, float contested_lean, float* result) {
+    float squares = 0, total = 0, lost = 0, along = 0, across = 0, left = 0, right = 0;
+    for (int image = threadIdx.x; image < images; image += THREADS) {
+        float own[TERMS] = {};
         for (int tile = 0; tile < tiles; ++tile)
-            for (int i = 0; i < TERMS; ++i) own[i] += sums[(threadIdx.x * tiles + tile) * TERMS + i];
-        vote = one_vote_each(tally, threadIdx.x, width);
+            for (int i = 0; i < TERMS; ++i) own[i] += sums[(image * tiles + tile) * TERMS + i];
+        const float similarity = own[0] / (own[1] + 1e-12f), lean = contested_lean * fabsf(own[5]);
+        squares += similarity * similarity;
+        total += similarity;
+        lost += own[3] > own[2];
+        along += one_vote_each(tally, image) * own[2];
+        across += one_vote_each(tally, image) * own[4];
+        left += own[6] > lean;
+        right += -own[6] > lean;
     }
-    const float similarity = own[0] / (own[1] + 1e-12f);
-    const float squares = block_sum(similarity * similarity), total = block_sum(similarity);
-    const float lost = block_sum(own[3] > own[2]), along = block_sum(vote * own[2]), across = block_sum(vote * own[4]);
-    const float lean = contested_lean * fabsf(own[5]);
-    const float left = block_sum(own[6] > lean), split = fminf(left, block_sum(-own[6] > lean));
+    squares = block_sum(squares), total = block_sum(total), lost = block_sum(lost);
+    along = block_sum(along), across = block_sum(across), left = block_sum(left), right = block_sum(right);
     if (threadIdx.x) return;
+    const float split = fminf(left, right);
     result[0] = squares / (total + 1e-12f);
-    result[1] = fmaxf(lost, split > 1 ? split : 0.f) / *images >= contested_share || across > contested_energy * along;
+    result[1] = fmaxf(lost, split > 1 ? split : 0.f) / images >= contested_share || across > contested_energy * along;
 }

@@ -1,5 +1,5 @@
 // The linear system of manifold ranking, by conjugate gradients with the diagonal as preconditioner.
-// Compiled with MAX_NODES, after block_sum.cuh.
+// Compiled with MAX_NODES, after sums.cuh.
 
 constexpr int NEIGHBOURS = 8;
 constexpr int MAX_STEPS = 300;  // the condition number is at most 200 by default, which takes about 100

@@ -1,4 +1,5 @@
 // Passes over a network's outputs, each in one launch where array code would take many.
+// Compiled after sums.cuh.
 
 // A value is `step` 16-bit words long, and `exponent` marks its exponent in the last. Grid: any, images.
 extern "C" __global__ void check_finite(const unsigned short* halves, int length, int step, int exponent,
@@ -8,19 +9,26 @@ extern "C" __global__ void check_finite(const unsigned short* halves, int length
         if ((image[i * step] & exponent) == exponent) finite[blockIdx.y] = 0;
 }
 
-// A block takes ROWS rows.
-extern "C" __global__ void unit_length(const float* rows, int count, int width, float* result) {
-    constexpr int LANES = THREADS / ROWS;
-    __shared__ float parts[ROWS][LANES];
-    const int own = threadIdx.x / LANES, lane = threadIdx.x % LANES, row = blockIdx.x * ROWS + own;
-    const long long start = (long long)row * width;
+// Scales rows to unit length in place. A warp takes a row.
+extern "C" __global__ void normalise(float* rows, int count, int width) {
+    const int index = (blockIdx.x * blockDim.x + threadIdx.x) / WARP, end = index < count ? width : 0;
+    float* row = rows + (long long)index * width;
     float square = 0;
-    for (int c = lane; row < count && c < width; c += LANES) square += rows[start + c] * rows[start + c];
-    parts[own][lane] = square;
-    __syncthreads();
-    square = 1e-12f;
-    for (int i = 0; i < LANES; ++i) square += parts[own][i];
-    for (int c = lane; row < count && c < width; c += LANES) result[start + c] = rows[start + c] / sqrtf(square);
+#pragma unroll 8
+    for (int c = threadIdx.x % WARP; c < end; c += WARP) square += row[c] * row[c];
+    const float gain = 1 / sqrtf(warp_sum(square) + 1e-12f);
+#pragma unroll 8
+    for (int c = threadIdx.x % WARP; c < end; c += WARP) row[c] *= gain;
+}
+
+// The product of each row with one direction. A warp takes a row.
+extern "C" __global__ void project(const float* rows, int count, int width, const float* direction, float* result) {
+    const int index = (blockIdx.x * blockDim.x + threadIdx.x) / WARP, end = index < count ? width : 0;
+    float product = 0;
+#pragma unroll 8
+    for (int c = threadIdx.x % WARP; c < end; c += WARP) product += rows[(long long)index * width + c] * direction[c];
+    product = warp_sum(product);
+    if (end && threadIdx.x % WARP == 0) result[index] = product;
 }
 
 extern "C" __global__ void sigmoid(const float* logits, int count, float* result) {
@@ -30,9 +38,6 @@ extern "C" __global__ void sigmoid(const float* logits, int count, float* result
 
 // Probabilities to 8 bits, with NaN as 0. Adds each image's pixels above 127 to `marked`. Grid: any, images.
 extern "C" __global__ void quantise(const float* saliency, int pixels, unsigned char* maps, int* marked) {
-    __shared__ int in_block;
-    if (threadIdx.x == 0) in_block = 0;
-    __syncthreads();
     const long long start = (long long)blockIdx.y * pixels;
     int own = 0;
     for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < pixels; i += gridDim.x * blockDim.x) {
@@ -40,7 +45,6 @@ extern "C" __global__ void quantise(const float* saliency, int pixels, unsigned 
         maps[start + i] = level;
         own += level > 127;
     }
-    if (own) atomicAdd(&in_block, own);
-    __syncthreads();
-    if (threadIdx.x == 0) atomicAdd(marked + blockIdx.y, in_block);
+    own = (int)block_sum((float)own);
+    if (threadIdx.x == 0 && own) atomicAdd(marked + blockIdx.y, own);
 }

@@ -22,7 +22,20 @@ def _compile(program):
     with tempfile.TemporaryDirectory() as folder:
         library = Path(folder) / "kernels.so"
         header = Path(__file__).with_name("cuda.h")
-        command = ["g++", "-std=c++17", "-O2", "-shared", "-fPIC", "-include", header, "-xc++", "-", "-o", library]
+        command = [
+            "g++",
+            "-std=c++17",
+            "-O2",
+            "-U_FORTIFY_SOURCE",
+            "-shared",
+            "-fPIC",
+            "-include",
+            header,
+            "-xc++",
+            "-",
+            "-o",
+            library,
+        ]
         subprocess.run(command, input=source + exports, text=True, check=True)
         return ctypes.CDLL(str(library))
 
@@ -31,7 +44,7 @@ def _kernel(program, name):
     def launch(grid, block, arguments):
         shape = np.array([(*grid, 1, 1)[:3], (*block, 1, 1)[:3]], np.uint32)
         assert shape.all() and shape[1].prod() <= 1024 and shape[0, 1:].max() <= 65535, "CUDA refuses this launch"
-        arrays = [isinstance(value, np.ndarray) for value in arguments]
+        arrays = [isinstance(value, np.ndarray) and not value.dtype.names for value in arguments]
         assert all(value.flags.c_contiguous for value in arguments)
         cells = [np.array(v.ctypes.data if array else v) for v, array in zip(arguments, arrays, strict=True)]
         types = [("*" * array + v.dtype.str[1:]).encode() for v, array in zip(arguments, arrays, strict=True)]
