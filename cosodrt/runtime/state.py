@@ -33,6 +33,11 @@ class GroupState(msgspec.Struct, frozen=True, kw_only=True):
     def __repr__(self) -> str:
         return f"<GroupState of {self.images} images for {self.model}>"
 
+    @property
+    def length(self) -> int:
+        """How many values the axis has."""
+        return len(self.direction) // _FLOAT_BYTES
+
     @classmethod
     def of(cls, axis: Axis, method: Method, images: int, device: Device) -> "GroupState":
         def pack(vector: Array) -> bytes:
@@ -54,15 +59,16 @@ class GroupState(msgspec.Struct, frozen=True, kw_only=True):
                 f"The state was fitted with {self.model} (weights {self.fingerprint[:12]}), but this is "
                 f"{method.model} (weights {method.fingerprint[:12]}). Use that model, or fit again with this one."
             )
-        if method.grouping and method.grouping.centre and self.centre is None:
-            raise InputError(f"The state is damaged: it lacks the centre that {self.model} needs. {_FIT_AGAIN}")
+        if method.grouping and method.grouping.centre != (self.centre is not None):
+            fault = "lacks the centre that {} needs" if self.centre is None else "has a centre, and {} uses none"
+            raise InputError(f"The state is damaged: it {fault.format(self.model)}. {_FIT_AGAIN}")
 
     def check_length(self, descriptors: Array) -> None:
         """Refuse an axis of another length than the descriptors, which only the networks' outputs tell."""
-        length, expected = len(self.direction) // _FLOAT_BYTES, descriptors.shape[-1]
-        if length != expected:
+        if self.length != (needed := descriptors.shape[-1]):
             raise InputError(
-                f"The state is damaged: its axis has {length} values, and {self.model} needs {expected}. {_FIT_AGAIN}"
+                f"The state is damaged: its axis has {self.length} values, and {self.model} needs {needed}. "
+                f"{_FIT_AGAIN}"
             )
 
     def axis(self, device: Device) -> Axis:

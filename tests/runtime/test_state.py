@@ -17,6 +17,17 @@ def test_an_axis_of_the_wrong_length(cli, tiny, tiny_bundle, cups, tmp_path, len
     assert not list(tmp_path.glob("maps/*.png"))
 
 
+@pytest.mark.parametrize("length", [1, 100])
+def test_a_pipeline_refuses_a_wrong_length_before_and_after_a_good_state(tiny, cups, length):
+    good = tiny.fit(cups)
+    expected = tiny.predict(cups[:1], state=good)[0]
+    bad, fresh = replace(good, direction=np.eye(1, length, dtype="<f4").tobytes()), tiny.with_stages(tiny.stages)
+    for _ in range(2):
+        with pytest.raises(InputError, match=f"its axis has {length} values"):
+            fresh.predict(cups[:1], state=bad)
+        np.testing.assert_array_equal(fresh.predict(cups[:1], state=good)[0], expected)
+
+
 def test_a_centre_that_is_missing_or_not_finite(slim, cups, tmp_path):
     state = slim.fit(cups[:2])
     with pytest.raises(InputError, match="lacks the centre"):
