@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or ONNX Runtime reports to Microsoft; it reads this as it starts
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = ["CosodrtError", "GroupState", "Maps", "Pipeline", "Prediction", "load"]
 
 _HOMES = {

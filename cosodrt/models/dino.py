@@ -21,14 +21,12 @@ class _Block(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.norm1, self.norm2 = nn.LayerNorm(WIDTH, 1e-6), nn.LayerNorm(WIDTH, 1e-6)
-        self.query, self.key, self.value, self.mix = (nn.Linear(WIDTH, WIDTH) for _ in range(4))
+        self.qkv, self.mix = nn.Linear(WIDTH, 3 * WIDTH), nn.Linear(WIDTH, WIDTH)
         self.fc1, self.fc2 = nn.Linear(WIDTH, 4 * WIDTH), nn.Linear(4 * WIDTH, WIDTH)
 
     def forward(self, x: Tensor) -> Tensor:
-        y = self.norm1(x)
-        query, key, value = (
-            part(y).unflatten(2, (_HEADS, WIDTH // _HEADS)) for part in (self.query, self.key, self.value)
-        )
+        # Split after the reshape, so that TensorRT-RTX fuses the attention and adds one copy kernel, not three.
+        query, key, value = self.qkv(self.norm1(x)).unflatten(2, (3 * _HEADS, WIDTH // _HEADS)).split(_HEADS, 2)
         attention = (query.transpose(1, 2) @ key.permute(0, 2, 3, 1)).softmax(-1)
         x = x + self.mix((attention @ value.transpose(1, 2)).transpose(1, 2).flatten(2))
         return x + self.fc2(F.gelu(self.fc1(self.norm2(x))))
@@ -74,9 +72,11 @@ def fold_published(published: Mapping[str, Tensor], size: Size) -> dict[str, Ten
     for index in range(_TAPS[-1]):
         ours, theirs = f"blocks.{index}", f"encoder.layer.{index}"
         take(f"{ours}.norm1", f"{theirs}.norm1")
-        take(f"{ours}.query", f"{theirs}.attention.attention.query", (WIDTH // _HEADS) ** -0.5)
-        take(f"{ours}.key", f"{theirs}.attention.attention.key")
-        take(f"{ours}.value", f"{theirs}.attention.attention.value")
+        for part in ("weight", "bias"):
+            query, key, value = (
+                published[f"{theirs}.attention.attention.{name}.{part}"] for name in ("query", "key", "value")
+            )
+            state[f"{ours}.qkv.{part}"] = torch.cat([query * (WIDTH // _HEADS) ** -0.5, key, value])
         take(f"{ours}.mix", f"{theirs}.attention.output.dense", published[f"{theirs}.layer_scale1.lambda1"])
         take(f"{ours}.norm2", f"{theirs}.norm2")
         take(f"{ours}.fc1", f"{theirs}.mlp.fc1")
