@@ -2,7 +2,8 @@
 // Compiled with DIMENSIONS: 2 for position alone, 5 for position and colour.
 //
 // Each image has a hash table of `capacity` slots, a power of two above its number of vertices. A vertex's
-// value lies at its slot. In every grid, y counts the images.
+// value lies at its slot, and free slots are never read. In every grid, y counts the images. The kernels that filter
+// take `one_for_all`, which is 1 if a single lattice serves all of the images.
 
 constexpr int D = DIMENSIONS, CORNERS = D + 1;
 constexpr int BITS = 60 / D;  // for each of a vertex's first D coordinates; the last follows from them
@@ -88,42 +89,53 @@ extern "C" __global__ void build(const unsigned char* image, int pixels, int wid
     }
 }
 
-extern "C" __global__ void splat(const float* input, const int* slots, const float* weights, int pixels,
-                                 float* values, int capacity) {
+// Sets the values of the occupied vertices to zero. Any number of blocks in x.
+extern "C" __global__ void clear(const int* occupied, const int* counts, int pixels, int capacity, int one_for_all,
+                                 float* values) {
+    const long long frame = blockIdx.y, lattice = one_for_all ? 0 : frame;
+    for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < counts[lattice]; i += gridDim.x * blockDim.x)
+        values[frame * capacity + occupied[lattice * CORNERS * pixels + i]] = 0;
+}
+
+// Adds each pixel's input, times its norm, to the corners of its simplex.
+extern "C" __global__ void splat(const int* slots, const float* weights, const float* norms, int pixels, int capacity,
+                                 int one_for_all, const float* input, float* values) {
     const int pixel = blockIdx.x * blockDim.x + threadIdx.x;
     if (pixel >= pixels) return;
-    const long long frame = blockIdx.y;
+    const long long frame = blockIdx.y, lattice = one_for_all ? 0 : frame;
+    const float value = input[frame * pixels + pixel] * norms[lattice * pixels + pixel];
     for (int corner = 0; corner < CORNERS; ++corner) {
-        const long long at = (frame * CORNERS + corner) * pixels + pixel;
-        atomicAdd(values + frame * capacity + slots[at], weights[at] * input[frame * pixels + pixel]);
+        const long long at = (lattice * CORNERS + corner) * pixels + pixel;
+        atomicAdd(values + frame * capacity + slots[at], weights[at] * value);
     }
 }
 
 // A (½, 1, ½) blur along one of the lattice's CORNERS axes, over occupied vertices. Any number of blocks in x.
-extern "C" __global__ void blur(const Key* keys, const int* occupied, const int* counts, int pixels, int capacity,
-                                int axis, const float* values, float* blurred) {
-    const long long frame = blockIdx.y;
-    keys += frame * capacity;
+extern "C" __global__ void blur(const int* occupied, const int* counts, int pixels, int capacity, int one_for_all,
+                                const Key* keys, int axis, const float* values, float* blurred) {
+    const long long frame = blockIdx.y, lattice = one_for_all ? 0 : frame;
+    keys += lattice * capacity;
     values += frame * capacity;
     Key stride = along(axis, CORNERS);
     for (int i = 0; i < D; ++i) stride -= along(i, 1);
-    for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < counts[frame]; i += gridDim.x * blockDim.x) {
-        const int slot = occupied[frame * CORNERS * pixels + i];
+    for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < counts[lattice]; i += gridDim.x * blockDim.x) {
+        const int slot = occupied[lattice * CORNERS * pixels + i];
         const float around = value_of(keys[slot] + stride, keys, values, capacity) +
                              value_of(keys[slot] - stride, keys, values, capacity);
         blurred[frame * capacity + slot] = values[slot] + 0.5f * around;
     }
 }
 
-extern "C" __global__ void slice(const float* values, int capacity, const int* slots, const float* weights,
-                                 int pixels, float* output) {
+// Interpolates each pixel from the corners of its simplex, and multiplies it by its norm and by `gain`.
+extern "C" __global__ void slice(const int* slots, const float* weights, const float* norms, int pixels, int capacity,
+                                 int one_for_all, const float* values, float gain, float* output) {
     const int pixel = blockIdx.x * blockDim.x + threadIdx.x;
     if (pixel >= pixels) return;
-    const long long frame = blockIdx.y;
+    const long long frame = blockIdx.y, lattice = one_for_all ? 0 : frame;
     float sum = 0;
     for (int corner = 0; corner < CORNERS; ++corner) {
-        const long long at = (frame * CORNERS + corner) * pixels + pixel;
+        const long long at = (lattice * CORNERS + corner) * pixels + pixel;
         sum += weights[at] * values[frame * capacity + slots[at]];
     }
-    output[frame * pixels + pixel] = sum;
+    output[frame * pixels + pixel] = gain * norms[lattice * pixels + pixel] * sum;
 }

@@ -9,7 +9,7 @@ from cosodrt.images import Size
 from cosodrt.manifest import Crf, Grouping, Ranking
 from cosodrt.runtime import pca
 from cosodrt.runtime.kernels import COLOUR_UNIT, RANKING, RESIZE, SUPERPIXELS, TABLE_ROWS, TENSORS, TILE, WARP, blocks
-from cosodrt.runtime.kernels.crf import dense_crf
+from cosodrt.runtime.kernels.crf import DenseCrf
 from cosodrt.runtime.kernels.launcher import Launcher, table
 from cosodrt.runtime.kernels.pca import KernelFit
 from cosodrt.runtime.protocols import Array, Axis, Chunks, Superpixels
@@ -32,6 +32,7 @@ class KernelOperations:
     def __init__(self, launch: Launcher) -> None:
         self._launch, self._xp = launch, launch.xp
         self._constants: dict[Hashable, Array] = {}
+        self._crf = DenseCrf(launch)
 
     def constant(self, make: Callable[..., np.ndarray], *arguments: Hashable) -> Array:
         if (key := (make, arguments)) not in self._constants:
@@ -144,7 +145,7 @@ class KernelOperations:
         return scores
 
     def crf(self, image: Array, probability: Array, settings: Crf) -> Array:
-        return dense_crf(self._launch, image, probability, settings)
+        return self._crf(image, probability, settings)
 
     def _floats(self, array: Array) -> Array:
         return self._xp.ascontiguousarray(array, np.float32)
