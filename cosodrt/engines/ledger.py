@@ -7,7 +7,7 @@ from typing import Literal
 
 from cosodrt import cache
 
-Fact = Literal["built", "checked"]
+Fact = Literal["built", "checked-in-every-profile"]
 
 
 def digest(plan: bytes | memoryview) -> str:

@@ -68,14 +68,14 @@ class Engines:
         except EngineError as error:
             logger.warning("Passing over %s, which is stale. %s", path, error)
             return None
-        if loader.check and not ledger.holds(digest, "checked"):
+        if loader.check and not ledger.holds(digest, "checked-in-every-profile"):
             try:
                 loader.check(loaded)
             except NumericalError as error:
                 logger.warning("Passing over %s. %s", path, error)
                 return None
             with suppress(OSError):  # In a read-only cache, the engine is checked again on each run.
-                ledger.record(digest, "checked")
+                ledger.record(digest, "checked-in-every-profile")
         return loaded
 
     def build(self, folder: Path, settings: BuildSettings, loader: Loader[Loaded]) -> Loaded:
@@ -87,7 +87,7 @@ class Engines:
         loaded, digest = loader.load(plan), ledger.digest(plan)
         if loader.check:
             loader.check(loaded)
-            ledger.record(digest, "checked")
+            ledger.record(digest, "checked-in-every-profile")
         ledger.record(digest, "built")
         write_atomically(path, plan)
         return loaded
