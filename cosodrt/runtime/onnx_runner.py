@@ -15,6 +15,7 @@ from cosodrt.errors import BundleError, DeviceError, first_line
 from cosodrt.manifest import Network
 from cosodrt.runtime.forking import never_freed_by_children
 from cosodrt.runtime.protocols import Array, Device, Runner, Tensors
+from cosodrt.runtime.resize_sizes import with_constant_sizes
 from cosodrt.runtime.resources import cores
 from cosodrt.runtime.widen import widened
 
@@ -107,6 +108,7 @@ class CudaRunner:
             )
         if hasattr(ort, "preload_dlls"):  # from 1.21
             ort.preload_dlls()
+        graph = with_constant_sizes(path.read_bytes())
         settings = {
             "device_id": device.gpu,
             "user_compute_stream": device.stream,
@@ -116,7 +118,7 @@ class CudaRunner:
             "cudnn_conv_algo_search": "HEURISTIC",  # the exhaustive search repeats for every batch length
         }
         try:
-            self._session = _session(ort, path, (_CUDA, {name: str(value) for name, value in settings.items()}), 1)
+            self._session = _session(ort, graph, (_CUDA, {name: str(value) for name, value in settings.items()}), 1)
         except Exception as error:  # ONNX Runtime's types share no base
             raise DeviceError(f"ONNX Runtime cannot use the GPU ({first_line(error)}). Use --device cpu.") from error
         if _CUDA not in self._session.get_providers():
