@@ -21,6 +21,7 @@ from gpu_check.steps import Step
 from gpu_check.workspace import Workspace
 
 PASSED = "passed"
+_SECONDS_TO_REPORT = 3  # for a command that has been interrupted, in which pytest prints the failures so far
 
 
 @dataclass(frozen=True)
@@ -64,8 +65,11 @@ class Runner:
         self._results: dict[str, Future[Result]] = {}
         self._stopped = False
 
-    def _kill(self, process: subprocess.Popen[bytes]) -> None:
+    def _end(self, process: subprocess.Popen[bytes]) -> None:
         """End a command together with all the processes that it started."""
+        with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
+            os.killpg(process.pid, signal.SIGINT)
+            process.wait(_SECONDS_TO_REPORT)
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
 
@@ -91,7 +95,7 @@ class Runner:
             except subprocess.TimeoutExpired:
                 return f"stopped after {limit:.0f} s"
             finally:
-                self._kill(process)
+                self._end(process)
                 self._processes.discard(process)
         return PASSED
 
@@ -120,7 +124,7 @@ class Runner:
         finally:
             self._stopped = True
             for process in list(self._processes):
-                self._kill(process)
+                self._end(process)
             pool.shutdown(cancel_futures=True)
 
 
