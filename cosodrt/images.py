@@ -13,10 +13,11 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from PIL import Image, ImageFile, PngImagePlugin, UnidentifiedImageError
 
-from cosodrt import colours, decoding, depth, extras, memory
-from cosodrt.decoding import opencv
-from cosodrt.depth import DeepImage
 from cosodrt.errors import CosodrtError, InputError, first_line
+from cosodrt.io import colours, decoding, depth
+from cosodrt.io.decoding import opencv
+from cosodrt.io.depth import DeepImage
+from cosodrt.system import extras, memory
 
 logger = logging.getLogger(__name__)
 Size = tuple[int, int]
@@ -200,7 +201,7 @@ def read_photo(source: Source, needed: Size | None = None, bit_depth: int | None
 
     Args:
         source: A path, or a file's bytes.
-        needed: If given, the size that the caller will shrink it to. A large file may then give fewer pixels.
+        needed: If given, the size that the caller will downscale it to. A large file may then give fewer pixels.
         bit_depth: How many bits hold the picture, if the file has more than 8. By default, all that it declares.
     """
     with opened(source) as image:

@@ -9,21 +9,23 @@ from typing import Literal, cast
 
 from msgspec.structs import replace
 
-from cosodrt import cache, catalog, extras
-from cosodrt.bundle import Bundle, open_bundle
-from cosodrt.depth import check_bit_depth
+from cosodrt.bundle.folder import Bundle, open_bundle
 from cosodrt.engines.builder import check_batch, default_batch
 from cosodrt.errors import BundleError, InputError
 from cosodrt.images import Size
-from cosodrt.recipe import PathLike, Recipe, parse_size
-from cosodrt.runtime import cpu, forking, resources, selection
-from cosodrt.runtime.cuda import CudaDevice
+from cosodrt.io import cache
+from cosodrt.io.depth import check_bit_depth
+from cosodrt.models import registry
+from cosodrt.models.recipe import PathLike, Recipe, parse_size
+from cosodrt.runtime.backends.onnx_runtime import onnx_runner
+from cosodrt.runtime.backends.tensorrt import engine_runners
+from cosodrt.runtime.devices import cpu, selection
+from cosodrt.runtime.devices.cuda.device import CudaDevice
 from cosodrt.runtime.file_reader import FileReader
-from cosodrt.runtime.onnx_runner import onnx_runner
 from cosodrt.runtime.pipeline import Pipeline
 from cosodrt.runtime.protocols import Device, Runner
 from cosodrt.runtime.stages import Stages
-from cosodrt.runtime.tensorrt_runner import engine_runners
+from cosodrt.system import extras, forking, resources
 
 logger = logging.getLogger(__name__)
 ExportPrecision = Literal["fp16", "fp32"]
@@ -63,7 +65,7 @@ def _open(model: PathLike, size: int | str | Size | None, precision: str | None)
     if not Path(model).exists():
         raise InputError(
             f"'{os.fspath(model)}' is neither a model nor a bundle. Give a bundle's folder, or one of "
-            f"{', '.join(catalog.MODELS)}."
+            f"{', '.join(registry.MODELS)}."
         )
     bundle = open_bundle(Path(model))
     manifest = bundle.manifest
@@ -87,7 +89,7 @@ def _in_pytorch(recipe: Recipe, device: Device) -> tuple[Size, dict[str, Runner]
     require_pytorch("The torch back end")
     _keep_pytorch_usable_in_children()
     from cosodrt.models.assembly import assemble
-    from cosodrt.models.runner import torch_runners
+    from cosodrt.runtime.backends.pytorch import torch_runners
 
     assembly = assemble(recipe)
     return assembly.size, torch_runners(assembly, device, device.gpu)
@@ -143,7 +145,7 @@ def load(
     resources.limit_library_threads()
     backend, where = selection.select(backend, device)
     source: Recipe | Bundle
-    if model is None or (isinstance(model, str) and model in catalog.MODELS):
+    if model is None or (isinstance(model, str) and model in registry.MODELS):
         if precision not in (None, "fp16", "fp32"):
             raise InputError(
                 f"The precision is '{precision}'; expected fp16 or fp32. For others, see `cosodrt calibrate`."
@@ -155,7 +157,7 @@ def load(
         planned = source.manifest
         if (weights or backbone) and backend != "torch":  # which does this itself, below
             Recipe.behind(source, weights, backbone)  # refuses any but the bundle's own
-    refinement = catalog.refine(planned.refinement, planned.grouping, ranking, crf)
+    refinement = registry.refine(planned.refinement, planned.grouping, ranking, crf)
     if where.gpu is None:
         cpu.check_libraries(refinement)
     if max_batch is not None:

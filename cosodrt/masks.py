@@ -9,9 +9,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from cosodrt import depth, images
-from cosodrt.depth import DeepImage
+from cosodrt import images
 from cosodrt.errors import InputError, some
+from cosodrt.io import depth
+from cosodrt.io.depth import DeepImage
 
 FOREGROUND_ABOVE = 128
 """A mask's pixel belongs to the object if its value is above this."""

@@ -3,7 +3,7 @@
 import pytest
 
 from cosodrt.engines import library
-from cosodrt.runtime import onnx_runner
+from cosodrt.runtime.backends import onnx_runtime as onnx_runner
 
 GPU_BACKENDS = ["tensorrt", "onnxruntime", "torch"]
 EVERYWHERE = [

@@ -3,19 +3,21 @@
 import importlib.util
 import logging
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from PIL import Image, ImageOps
 
 import cosodrt
 from cosodrt import images, sample
 from cosodrt.cli import main
 from cosodrt.loading import cached_bundle
-from cosodrt.recipe import Recipe
-from cosodrt.runtime.selection import gpu_count
+from cosodrt.models.recipe import Recipe
+from cosodrt.runtime.devices.selection import gpu_count
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -127,3 +129,17 @@ def cli(capsys, monkeypatch):
         return subprocess.CompletedProcess(command, stop.value.code or 0, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="session")
+def groups(tmp_path_factory):
+    """Eight folders with the same first image. The others differ in number, size, format and content."""
+    root, files = tmp_path_factory.mktemp("groups"), images.list_images(sample.IMAGES)
+    for number in range(8):
+        (folder := root / f"group{number}").mkdir()
+        shutil.copy(files[0], folder / "0.jpg")
+        for index in range(1, 2 + number % 3):
+            with Image.open(files[1 + (number + index) % 4]) as photo:
+                changed = (ImageOps.mirror(photo) if number % 2 else photo).resize((90 + 7 * number, 60 + 9 * index))
+            changed.save(folder / f"{index}.{'png' if index % 2 else 'jpg'}")
+    return sorted(root.iterdir())

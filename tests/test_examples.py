@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from cosodrt import extras
+from cosodrt.system import extras
 
 
 @pytest.mark.gpu

@@ -11,9 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import ExifTags, Image, ImageCms, PngImagePlugin
 
-from cosodrt import colours, images
+from cosodrt import images
 from cosodrt.errors import InputError, MissingExtraError
-from cosodrt.runtime.cpu import shrink_frame
+from cosodrt.io import colours
+from cosodrt.runtime.devices.cpu import downscale_frame
 
 TURN = Image.Transpose
 STORED_AS = {2: TURN.FLIP_LEFT_RIGHT, 3: TURN.ROTATE_180, 4: TURN.FLIP_TOP_BOTTOM, 5: TURN.TRANSPOSE}
@@ -116,12 +117,12 @@ def test_a_written_png_holds_its_pixels_and_our_name(channels, height, width):
         np.testing.assert_array_equal(written, pixels[::-1])
 
 
-def test_a_huge_image_is_narrowed_while_it_is_read_and_shrinks_to_the_same_pixels(clean, monkeypatch):
+def test_a_huge_image_is_narrowed_while_it_is_read_and_downscales_to_the_same_pixels(clean, monkeypatch):
     monkeypatch.setattr(images, "_HUGE_PIXELS", 1000)
     monkeypatch.setattr(colours, "_BAND_PIXELS", 7 * clean.width)
     photo = images.read_photo(saved(clean, "PNG"), (32, 48))
     assert (photo.size, photo.pixels.shape) == ((clean.height, clean.width), (clean.height, 96, 3))
-    found, expected = (shrink_frame(np.asarray(pixels), (32, 48)) for pixels in (photo.pixels, clean))
+    found, expected = (downscale_frame(np.asarray(pixels), (32, 48)) for pixels in (photo.pixels, clean))
     assert np.abs(found.astype(int) - expected).max() <= 1
 
 
@@ -147,7 +148,7 @@ def test_every_orientation_comes_upright(clean, orientation, kind, needed):
     assert photo.size == (clean.height, clean.width)
     assert images.upright_size(saved(stored, kind, exif=exif)) == photo.size
     assert (photo.pixels.shape[:2] != photo.size) == (kind == "JPEG" and needed is not None)
-    assert error(shrink_frame(photo.pixels, (32, 32)), shrink_frame(np.asarray(clean), (32, 32))) < 1.5
+    assert error(downscale_frame(photo.pixels, (32, 32)), downscale_frame(np.asarray(clean), (32, 32))) < 1.5
 
 
 def test_odd_metadata_does_not_spoil_a_photograph(clean):

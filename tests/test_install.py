@@ -45,7 +45,13 @@ def installed(packages, tmp_path):
 
 
 def test_the_wheel_has_its_data_and_no_pytorch(packages):
-    for pattern in ("runtime/kernels/*.cu", "models/heads/*.safetensors", "sample/*/*.[jp]*g", "sample/CREDITS.md"):
+    for pattern in (
+        "**/*.cu",
+        "**/*.cuh",
+        "models/heads/*.safetensors",
+        "sample/*/*.[jp]*g",
+        "sample/CREDITS.md",
+    ):
         source, copy = (
             {p.name: p.read_bytes() for p in (root / "cosodrt").glob(pattern)} for root in (CHECKOUT, packages)
         )

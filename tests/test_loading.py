@@ -4,9 +4,10 @@ import sys
 import pytest
 
 import cosodrt
-from cosodrt import catalog, errors
-from cosodrt.recipe import Recipe, parse_size
-from cosodrt.runtime.selection import gpu_count
+from cosodrt import errors
+from cosodrt.models import registry
+from cosodrt.models.recipe import Recipe, parse_size
+from cosodrt.runtime.devices.selection import gpu_count
 
 
 @pytest.mark.parametrize(("text", "size"), [(224, (224, 224)), ("300x400", (300, 400)), (" 64 × 48", (64, 48))])
@@ -64,7 +65,7 @@ def test_a_bundles_size_and_weights_cannot_be_overridden(slim_bundle):
     with pytest.raises(errors.InputError, match="144x176 in fp16"):
         cosodrt.load(slim_bundle.folder, size=256)
     with pytest.raises(errors.WeightsError, match=r"exported from slim_head\.safetensors"):
-        cosodrt.load(slim_bundle.folder, weights=catalog.find("coeg-dino").head)
+        cosodrt.load(slim_bundle.folder, weights=registry.find("coeg-dino").head)
 
 
 def test_a_name_finds_its_bundle_in_the_cache(dino_bundle):
@@ -73,7 +74,7 @@ def test_a_name_finds_its_bundle_in_the_cache(dino_bundle):
 
 
 def test_the_cache_follows_the_content_of_weights_and_not_their_name(tmp_path):
-    head = catalog.find("coegnet-slim").head
+    head = registry.find("coegnet-slim").head
     copy = shutil.copy(head, tmp_path / "renamed.bin")
     assert Recipe.choose(weights=copy).cache_name("fp16") == Recipe.choose("coegnet-slim").cache_name("fp16")
     copy.write_bytes(head.read_bytes()[:-1] + b"\1")

@@ -65,7 +65,7 @@ def main(model: str, sets: list[Path]) -> None:
             singles = [stages.encode(frame[None]) for frame in frames(files, stages.method.size)]
             for name, variant, count in variants(stages):
                 small, ambiguous = decode(variant, singles, count)
-                maps = stages.device.operations.enlarge(small, [truth.shape for truth in truths])
+                maps = stages.device.operations.upscale(small, [truth.shape for truth in truths])
                 for scores in map(metrics.score, maps, truths):
                     tallies[name][folder].add(group.name, scores)
             if ambiguous:

@@ -21,7 +21,7 @@ import py_sod_metrics as sod
 
 from cosodrt.cli.console import print_table
 from cosodrt.evaluation import folders
-from cosodrt.runtime import cpu
+from cosodrt.runtime.devices import cpu
 
 Pairs = list[tuple[Path, Path]]
 

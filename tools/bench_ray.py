@@ -17,14 +17,14 @@ from pathlib import Path
 
 import cosodrt
 from cosodrt import sample
+from cosodrt.batch.groups import Group, find_groups
+from cosodrt.batch.outputs import Wanted
+from cosodrt.batch.planning import Task, plan_tasks
+from cosodrt.batch.ray_cluster import connected
+from cosodrt.batch.ray_pool import Pool
+from cosodrt.batch.resume import Outcome, run_here
 from cosodrt.cli.console import print_table
-from cosodrt.jobs.groups import Group, find_groups
-from cosodrt.jobs.outputs import Wanted
-from cosodrt.jobs.planning import Task, plan_tasks
-from cosodrt.jobs.resume import Outcome, run_here
-from cosodrt.runtime.resources import cores
-from cosodrt.serving.ray_cluster import connected
-from cosodrt.serving.ray_pool import Pool
+from cosodrt.system.resources import cores
 
 
 def steady_rate(run: Callable[[Sequence[Task]], Iterable[Outcome]], groups: Sequence[Group]) -> tuple[float, float]:

@@ -13,10 +13,10 @@ import torch
 
 import cosodrt
 from cosodrt import sample
+from cosodrt.benchmark.timing import Workload, measure, read_photos
 from cosodrt.cli.console import print_table
-from cosodrt.evaluation.bench import Workload, measure, read_photos
 from cosodrt.export.exporter import export
-from cosodrt.recipe import Recipe
+from cosodrt.models.recipe import Recipe
 
 
 def no_scan(x: torch.Tensor, attenuation: torch.Tensor, *_: object) -> torch.Tensor:
@@ -36,7 +36,7 @@ def main() -> None:
     parser.add_argument("--batches", type=int, nargs="+", default=[1, 20])
     parser.add_argument("--seconds", type=float, default=3)
     options, times = parser.parse_args(), []
-    for change in (nullcontext(), patch("cosodrt.models.recurrence._scan", no_scan)):
+    for change in (nullcontext(), patch("cosodrt.models.sacnet.recurrence._scan", no_scan)):
         with change:
             times.append(milliseconds(Recipe.choose("sacnet", options.weights), options.batches, options.seconds))
     rows = (

@@ -15,14 +15,14 @@ from pathlib import Path
 import onnx
 import torch
 
+from cosodrt.bundle.manifest import File, Network, TensorSpec
 from cosodrt.cli.console import print_table
 from cosodrt.engines import library
 from cosodrt.engines.builder import BuildSettings, Target, build_plan
 from cosodrt.export.half import to_half
 from cosodrt.export.tracing import trace
-from cosodrt.files import sha256
-from cosodrt.manifest import File, Network, TensorSpec
-from cosodrt.models.sacnet import SACNet
+from cosodrt.io.files import sha256
+from cosodrt.models.sacnet.network import SACNet
 
 FORMS = ("scan", "unrolled")
 

@@ -16,9 +16,9 @@ import psutil
 
 import cosodrt
 from cosodrt import images
+from cosodrt.benchmark.profiling import predict_quietly
+from cosodrt.benchmark.timing import gpu_megabytes, peak_megabytes, read_photos
 from cosodrt.cli.console import print_table
-from cosodrt.evaluation.bench import gpu_megabytes, peak_megabytes, read_photos
-from cosodrt.evaluation.profiling import predict_quietly
 from cosodrt.runtime.pipeline import QUIET
 
 REPORTS, LARGEST_CALL = 5, 3

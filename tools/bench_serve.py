@@ -24,8 +24,8 @@ from serving_load import PROTOCOLS, Server, connect, infer
 
 import cosodrt
 from cosodrt import images, sample
+from cosodrt.batch.groups import find_groups
 from cosodrt.cli.console import print_table
-from cosodrt.jobs.groups import find_groups
 
 Request = list[bytes]
 Caller = Callable[[], AbstractContextManager[Callable[[Request], object]]]

@@ -13,9 +13,9 @@ from rich.progress import track
 from transformers import DetrForObjectDetection
 
 from cosodrt import images
-from cosodrt.files import write_atomically
+from cosodrt.io.files import write_atomically
 from cosodrt.models.layers import imagenet_input
-from cosodrt.runtime.cpu import shrink_frame
+from cosodrt.runtime.devices.cpu import downscale_frame
 from cosodrt.training.hardware import Hardware
 
 DETECTOR, REVISION = "facebook/detr-resnet-50", "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b"
@@ -25,7 +25,7 @@ SIDE, LOWEST_SCORE = 400, 0.3
 def detect(detector: DetrForObjectDetection, file: Path) -> list[dict[str, Any]]:
     photo = images.read_photo(file, (SIDE, SIDE))
     height, width = (max(32, 32 * round(side * SIDE / max(photo.size) / 32)) for side in photo.size)
-    pixels = imagenet_input()(torch.tensor(shrink_frame(photo.pixels, (height, width)))[None])
+    pixels = imagenet_input()(torch.tensor(downscale_frame(photo.pixels, (height, width)))[None])
     found = detector(pixel_values=pixels.to(detector.device, detector.dtype))
     scores, categories = found.logits[0].float().softmax(1)[:, :-1].max(1)
     centres, sizes = found.pred_boxes[0].float().cpu().split(2, 1)

@@ -13,11 +13,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from cosodrt import cache
-from cosodrt.bundle import Bundle, open_bundle
-from cosodrt.evaluation.parity import recording, verification
-from cosodrt.jobs.groups import find_groups
-from cosodrt.ownership import Claim
+from cosodrt.batch.groups import find_groups
+from cosodrt.bundle.folder import Bundle, open_bundle
+from cosodrt.io import cache
+from cosodrt.io.ownership import Claim
+from cosodrt.verification import recording, verification
 
 HEADER = (
     *("Model", "Precision", "Back end", "Set", "Features", "Axis", "Map, mean", "Map, worst"),

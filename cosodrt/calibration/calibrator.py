@@ -12,24 +12,25 @@ import numpy as np
 import onnx
 from msgspec.structs import replace
 
-from cosodrt import catalog, progress
-from cosodrt.bundle import Bundle, Draft, draft_bundle
+from cosodrt.batch.groups import Group
+from cosodrt.bundle.folder import Bundle, Draft, draft_bundle
+from cosodrt.bundle.manifest import Manifest, Refinement
 from cosodrt.calibration import sampling
-from cosodrt.calibration.harm import harms
 from cosodrt.calibration.layers import Layer, find_layers
 from cosodrt.calibration.loss import Baseline, Loss
 from cosodrt.calibration.probes import Probe, cpu_runner
 from cosodrt.calibration.qdq import LowPrecision, Pairs
+from cosodrt.calibration.sensitivity import harms
 from cosodrt.errors import InputError, NumericalError
 from cosodrt.export.rounding import rounding_runner
-from cosodrt.jobs.groups import Group
-from cosodrt.manifest import Manifest, Refinement
-from cosodrt.runtime.cpu import CpuDevice, check_libraries
+from cosodrt.models import registry
+from cosodrt.runtime.devices.cpu import CpuDevice, check_libraries
 from cosodrt.runtime.file_reader import FileReader
 from cosodrt.runtime.pipeline import QUIET, Pipeline
 from cosodrt.runtime.protocols import Runner
 from cosodrt.runtime.reference import TOLERANCES, check_reference, reference_errors
 from cosodrt.runtime.stages import Stages
+from cosodrt.system import progress
 
 logger = logging.getLogger(__name__)
 
@@ -192,7 +193,7 @@ def _check_request(bundle: Bundle, folder: Path, settings: Settings) -> None:
 def calibrate(bundle: Bundle, groups: Sequence[Group], folder: Path, settings: Settings) -> Report:
     """Write the quantised bundle at `folder`, replacing one that is there. On any failure, nothing changes."""
     _check_request(bundle, folder, settings)
-    refinement = catalog.refine(bundle.manifest.refinement, bundle.manifest.grouping, settings.ranking, settings.crf)
+    refinement = registry.refine(bundle.manifest.refinement, bundle.manifest.grouping, settings.ranking, settings.crf)
     check_libraries(refinement)
     split = sampling.split(groups, settings.max_images)
     if not split.held_out:

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cosodrt import progress
 from cosodrt.calibration.sampling import Batch, frames
 from cosodrt.evaluation.metrics import score
 from cosodrt.runtime.pipeline import QUIET, Maps, Pipeline
 from cosodrt.runtime.state import GroupState
+from cosodrt.system import progress
 
 _CUTS = (25, 127, 229)
 """The true mask may hold what the original doubts, or leave it out. One cut alone misses changes in those parts."""

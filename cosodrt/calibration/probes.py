@@ -6,12 +6,12 @@ import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
+from cosodrt.bundle.manifest import Network
 from cosodrt.calibration.layers import Layer
 from cosodrt.calibration.qdq import rebuild
-from cosodrt.manifest import Network
-from cosodrt.runtime.onnx_runner import CpuRunner, cpu_session
+from cosodrt.passes.widen import widen
+from cosodrt.runtime.backends.onnx_runtime import CpuRunner, cpu_session
 from cosodrt.runtime.protocols import Array, Tensors
-from cosodrt.runtime.widen import widen
 
 
 def cpu_runner(model: onnx.ModelProto, network: Network) -> CpuRunner:

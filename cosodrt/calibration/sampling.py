@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cosodrt.batch.groups import Group
 from cosodrt.errors import InputError
-from cosodrt.jobs.groups import Group
 from cosodrt.runtime.file_reader import FileReader
 
 FEWEST = 4

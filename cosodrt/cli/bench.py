@@ -11,7 +11,7 @@ from cosodrt.cli import console, options
 from cosodrt.errors import InputError
 
 if TYPE_CHECKING:
-    from cosodrt.evaluation.bench import Timing
+    from cosodrt.benchmark.timing import Timing
     from cosodrt.runtime.pipeline import Pipeline
 
 app = typer.Typer()
@@ -58,12 +58,13 @@ def bench(
     as_json: options.Json = False,
 ) -> None:
     """Time a model, beside the same model in eager PyTorch."""
-    from cosodrt import catalog, sample
-    from cosodrt.bundle import open_bundle
-    from cosodrt.evaluation import bench as timing
-    from cosodrt.evaluation.baseline import baseline_of, check_baseline
-    from cosodrt.recipe import Recipe, parse_size
-    from cosodrt.runtime import selection
+    from cosodrt import sample
+    from cosodrt.benchmark import timing
+    from cosodrt.benchmark.baseline import baseline_of, check_baseline
+    from cosodrt.bundle.folder import open_bundle
+    from cosodrt.models import registry
+    from cosodrt.models.recipe import Recipe, parse_size
+    from cosodrt.runtime.devices import selection
     from cosodrt.runtime.pipeline import QUIET
 
     if not all(count.strip().isdecimal() and int(count) for count in groups.split(",")):
@@ -83,7 +84,7 @@ def bench(
                 timings.extend(timing.measure(pipeline, together, span, seconds, idle))
 
     def recipe_of(pipeline: "Pipeline") -> Recipe:
-        if model is None or model in catalog.MODELS:
+        if model is None or model in registry.MODELS:
             return Recipe.choose(model, loading.weights, loading.backbone, pipeline.size, loading.custom_backbone)
         return Recipe.behind(open_bundle(Path(model)), loading.weights, loading.backbone)
 

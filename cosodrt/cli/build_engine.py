@@ -26,8 +26,8 @@ def build_engine(
     as_json: options.Json = False,
 ) -> None:
     """Build TensorRT engines into a bundle."""
-    from cosodrt.bundle import open_bundle
-    from cosodrt.runtime.tensorrt_runner import install_engines
+    from cosodrt.bundle.folder import open_bundle
+    from cosodrt.runtime.backends.tensorrt import install_engines
 
     opened = open_bundle(bundle)
     with console.progress("Building", len(opened.manifest.networks)) as advance:

@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 import typer
 from typer import Option
 
-from cosodrt import extras
 from cosodrt.cli import console, options
+from cosodrt.system import extras
 
 app = typer.Typer()
 
@@ -32,9 +32,9 @@ def calibrate(
     """
     for module in ("onnx", "onnxruntime.quantization"):
         extras.require(module, "cpu", "Calibrating")
-    from cosodrt.bundle import open_bundle
+    from cosodrt.batch.groups import find_groups
+    from cosodrt.bundle.folder import open_bundle
     from cosodrt.calibration import calibrator, sampling
-    from cosodrt.jobs.groups import find_groups
 
     source = open_bundle(bundle)
     settings = calibrator.Settings(precision, tolerance, max_images, ranking, crf, bit_depth)

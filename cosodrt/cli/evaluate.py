@@ -37,7 +37,7 @@ def evaluate(
     from cosodrt.evaluation import folders, tables
     from cosodrt.evaluation.classes import read_classes
     from cosodrt.evaluation.curves import check_drawable, save_curves
-    from cosodrt.ownership import Claim
+    from cosodrt.io.ownership import Claim
 
     if json and csv:
         raise InputError("Got both --json and --csv; each takes over the output. Choose one.")
@@ -74,7 +74,7 @@ def _method_names(folders: Sequence[Path]) -> list[str]:
 
 def _keep_apart(picture: Path, folders: Iterable[Path], inputs: Iterable[Path]) -> None:
     """The picture must not replace an input, even a linked one, or become one for the next run."""
-    from cosodrt.ownership import check_spares_inputs
+    from cosodrt.io.ownership import check_spares_inputs
 
     if any(picture.parent.resolve().is_relative_to(folder.resolve()) for folder in folders):
         raise InputError(f"{picture} is among the maps or masks. Give --curves a path outside their folders.")

@@ -44,7 +44,7 @@ def export(
     import msgspec
 
     from cosodrt.loading import require_pytorch
-    from cosodrt.recipe import Recipe
+    from cosodrt.models.recipe import Recipe
 
     recipe = Recipe.choose(model, weights, backbone, size, custom_backbone).refined(ranking, crf)
     require_pytorch("Exporting")

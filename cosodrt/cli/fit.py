@@ -24,8 +24,9 @@ def fit(
     as_json: options.Json = False,
 ) -> None:
     """Learn a group's common object, for `stream` and `predict --state`."""
-    from cosodrt import images, ownership
-    from cosodrt.jobs.groups import find_groups
+    from cosodrt import images
+    from cosodrt.batch.groups import find_groups
+    from cosodrt.io import ownership
     from cosodrt.runtime.pipeline import Observer
     from cosodrt.runtime.state import GroupState
 

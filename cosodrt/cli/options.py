@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from cosodrt.cli import console
-from cosodrt.runtime import resources
+from cosodrt.system import resources
 
 if TYPE_CHECKING:
     from cosodrt.runtime.pipeline import Pipeline

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from cosodrt.files import check_no_link_loop
+from cosodrt.io.files import check_no_link_loop
 
 Overwrite = Annotated[
     bool, typer.Option("--overwrite", help="Also replace files that were not made from these same input paths.")

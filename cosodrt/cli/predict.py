@@ -15,7 +15,7 @@ from cosodrt.cli.parsing import Overwrite
 from cosodrt.errors import InputError
 
 if TYPE_CHECKING:
-    from cosodrt.jobs.resume import Outcome
+    from cosodrt.batch.resume import Outcome
 
 app = typer.Typer()
 
@@ -77,11 +77,11 @@ def predict(
     as_json: options.Json = False,
 ) -> None:
     """Mark the object that each group of photographs has in common."""
-    from cosodrt.jobs.groups import emptied_groups, find_groups
-    from cosodrt.jobs.outputs import PICTURES, Wanted
-    from cosodrt.jobs.planning import plan_tasks
-    from cosodrt.jobs.resume import run_here
-    from cosodrt.jobs.writing import remove_results
+    from cosodrt.batch.groups import emptied_groups, find_groups
+    from cosodrt.batch.outputs import PICTURES, Wanted
+    from cosodrt.batch.planning import plan_tasks
+    from cosodrt.batch.resume import run_here
+    from cosodrt.batch.writing import remove_results
     from cosodrt.runtime.state import GroupState
 
     if ray is not None:  # workers have their own working folders
@@ -108,8 +108,8 @@ def predict(
             pipeline = loading.load()
             run, summary = functools.partial(run_here, pipeline), pipeline.summary
         else:
-            from cosodrt.serving.ray_cluster import connected
-            from cosodrt.serving.ray_pool import Pool
+            from cosodrt.batch.ray_cluster import connected
+            from cosodrt.batch.ray_pool import Pool
 
             stack.enter_context(connected(ray))
             pool = Pool(dataclasses.asdict(loading), workers, worker_cores)

@@ -41,8 +41,8 @@ def serve(
     verbose: Annotated[bool, Option("--verbose", help="Show Triton's whole log.")] = False,
 ) -> None:
     """Serve a bundle on Triton Inference Server, over HTTP and gRPC."""
-    from cosodrt.bundle import open_bundle
-    from cosodrt.runtime import selection
+    from cosodrt.bundle.folder import open_bundle
+    from cosodrt.runtime.devices import selection
     from cosodrt.serving import triton_server
     from cosodrt.serving.triton_repository import Deployment, write_repository
 

@@ -79,7 +79,8 @@ def stream(
     overwrite: Overwrite = False,
 ) -> None:
     """Mark a fitted object in a video or a camera's frames. Prints one line of JSON for each."""
-    from cosodrt import catalog, video
+    from cosodrt import video
+    from cosodrt.models import registry
     from cosodrt.runtime.state import GroupState
 
     parsed = video.Source.parse(source)
@@ -88,7 +89,7 @@ def stream(
     inputs, is_live = [*recorded, *filter(None, [state])], bool(live) or not (parsed.waits and recorded)
     maps = video.MapFolder(out, inputs, live=is_live, overwrite=overwrite) if out else None
     recording = video.OverlayVideo(overlay, inputs, live=is_live, overwrite=overwrite) if overlay else None
-    if fitted and fitted.model in catalog.MODELS and loading.model is None and loading.weights is None:
+    if fitted and fitted.model in registry.MODELS and loading.model is None and loading.weights is None:
         loading = dataclasses.replace(loading, model=fitted.model)
     pipeline, lines = loading.load(), _claim_stdout()
 

@@ -39,7 +39,7 @@ def train(
         typer.Option(help="Heads: keep the features of this many views of each image. 2 on a CPU, else 0."),
     ] = None,
     cache: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Leave shrunk images and features here for later runs.")
+        Path | None, typer.Option(metavar="DIR", help="Leave downscaled images and features here for later runs.")
     ] = None,
     seed: Annotated[int, typer.Option(help="Fixes every random draw.")] = 0,
     device: Annotated[str, typer.Option(metavar="auto|cpu|cuda[:N]", help="Where to train.")] = "auto",
@@ -51,8 +51,8 @@ def train(
     json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Train a model on images and masks. Repeat the command to resume a run that was stopped."""
-    from cosodrt import extras
-    from cosodrt.recipe import parse_size
+    from cosodrt.models.recipe import parse_size
+    from cosodrt.system import extras
     from cosodrt.training.settings import Settings
 
     settings = Settings(

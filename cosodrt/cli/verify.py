@@ -12,7 +12,7 @@ from cosodrt.cli.parsing import Overwrite
 from cosodrt.errors import InputError
 
 if TYPE_CHECKING:
-    from cosodrt.evaluation.parity.findings import Findings
+    from cosodrt.verification.findings import Findings
 
 app = typer.Typer()
 
@@ -71,11 +71,11 @@ def verify(
     as_json: options.Json = False,
 ) -> None:
     """Compare a bundle with FP32 PyTorch, stage by stage. Exits with 1 if a stage misses its tolerance."""
-    from cosodrt.bundle import open_bundle
-    from cosodrt.evaluation.parity import recording, verification
-    from cosodrt.evaluation.parity.report import page
-    from cosodrt.jobs.groups import Group, find_groups
-    from cosodrt.ownership import Claim, check_spares_inputs
+    from cosodrt.batch.groups import Group, find_groups
+    from cosodrt.bundle.folder import open_bundle
+    from cosodrt.io.ownership import Claim, check_spares_inputs
+    from cosodrt.verification import recording, verification
+    from cosodrt.verification.report import page
 
     _check_options(bool(paths), gt, report, save_reference, reference)
     claim = Claim.of([folder, *(paths or filter(None, [reference]))], overwrite=overwrite)

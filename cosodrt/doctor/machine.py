@@ -16,10 +16,11 @@ from pathlib import Path
 
 import msgspec
 
-from cosodrt import cache, extras
 from cosodrt.doctor.probes import PROBES
 from cosodrt.engines import library
 from cosodrt.errors import first_line
+from cosodrt.io import cache
+from cosodrt.system import extras
 
 TIMEOUT = 60.0
 _CHILD = "import sys; sys.path[:] = sys.argv[4:]; from cosodrt.doctor.probes import main; main()"

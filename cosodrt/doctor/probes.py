@@ -15,7 +15,7 @@ _COMPUTE_MAJOR, _COMPUTE_MINOR = 75, 76  # CUdevice_attribute
 
 
 def _driver(on_gpu: bool) -> Facts:
-    from cosodrt.runtime.selection import gpu_count
+    from cosodrt.runtime.devices.selection import gpu_count
 
     if not (count := gpu_count()):
         return {"gpus": []}
@@ -52,11 +52,11 @@ def _cupy(on_gpu: bool) -> Facts:
     import cupy
 
     if on_gpu:
-        from cosodrt.runtime.cuda import CudaDevice
+        from cosodrt.runtime.devices.cuda.device import CudaDevice
 
         device = CudaDevice(0)
         with device.working():
-            device.operations.shrink([cupy.zeros((4, 4, 3), "uint8")], (2, 2)).get()
+            device.operations.downscale([cupy.zeros((4, 4, 3), "uint8")], (2, 2)).get()
     return {"version": cupy.__version__}
 
 

@@ -12,12 +12,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cosodrt import cache
+from cosodrt.bundle.manifest import Network
 from cosodrt.engines.library import Library
 from cosodrt.errors import EngineError, InputError
-from cosodrt.files import write_atomically
 from cosodrt.images import Size
-from cosodrt.manifest import Network
+from cosodrt.io import cache
+from cosodrt.io.files import write_atomically
 
 _USUAL_BATCH, _USUAL_PIXELS = 20, 256 * 256
 _SMALL_BATCHES = (2, 4)

@@ -4,10 +4,10 @@ import contextlib
 from collections.abc import Mapping
 from typing import Any
 
-from cosodrt import cache
+from cosodrt.bundle.manifest import Network
 from cosodrt.engines.builder import Target
-from cosodrt.files import write_atomically
-from cosodrt.manifest import Network
+from cosodrt.io import cache
+from cosodrt.io.files import write_atomically
 
 _LOWER_BATCH = "If memory ran out, lower --max-batch."
 

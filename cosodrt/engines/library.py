@@ -7,8 +7,8 @@ import threading
 from dataclasses import dataclass
 from typing import Any
 
-from cosodrt import extras
 from cosodrt.errors import DeviceError, EngineError, MissingExtraError, first_line
+from cosodrt.system import extras
 
 logger = logging.getLogger(__name__)
 _RTX = ("tensorrt_rtx", "tensorrt_rtx_bindings")

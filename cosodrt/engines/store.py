@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from cosodrt import cache
-from cosodrt.bundle import ENGINES, Bundle
-from cosodrt.engines import ledger
+from cosodrt.bundle.folder import ENGINES, Bundle
+from cosodrt.engines import trust_store
 from cosodrt.engines.builder import BuildSettings, Target, build_plan, default_batch
 from cosodrt.errors import EngineError, NumericalError
-from cosodrt.files import write_atomically
+from cosodrt.io import cache
+from cosodrt.io.files import write_atomically
 
 logger = logging.getLogger(__name__)
 Loaded = TypeVar("Loaded")
@@ -59,8 +59,8 @@ class Engines:
     def reuse(self, path: Path, loader: Loader[Loaded], trust: bool = False) -> Loaded | None:
         """The engine at `path`, unless it is someone else's, damaged or stale."""
         plan = path.read_bytes()
-        digest = ledger.digest(plan)
-        if not trust and not ledger.holds(digest, "built"):
+        digest = trust_store.digest(plan)
+        if not trust and not trust_store.holds(digest, "built"):
             logger.warning("Passing over %s: you did not build it, or it has changed. See --trust-engines.", path)
             return None
         try:
@@ -68,14 +68,14 @@ class Engines:
         except EngineError as error:
             logger.warning("Passing over %s, which is stale. %s", path, error)
             return None
-        if loader.check and not ledger.holds(digest, "checked-in-every-profile"):
+        if loader.check and not trust_store.holds(digest, "checked-in-every-profile"):
             try:
                 loader.check(loaded)
             except NumericalError as error:
                 logger.warning("Passing over %s. %s", path, error)
                 return None
             with suppress(OSError):  # In a read-only cache, the engine is checked again on each run.
-                ledger.record(digest, "checked-in-every-profile")
+                trust_store.record(digest, "checked-in-every-profile")
         return loaded
 
     def build(self, folder: Path, settings: BuildSettings, loader: Loader[Loaded]) -> Loaded:
@@ -84,11 +84,11 @@ class Engines:
         logger.info("Building the %s engine with %s into %s", self.network, self.target.library.name, path.parent)
         exact = self.bundle.manifest.precision == "fp32"
         plan = build_plan(self.bundle.path(network.file), network, self.target, settings, exact)
-        loaded, digest = loader.load(plan), ledger.digest(plan)
+        loaded, digest = loader.load(plan), trust_store.digest(plan)
         if loader.check:
             loader.check(loaded)
-            ledger.record(digest, "checked-in-every-profile")
-        ledger.record(digest, "built")
+            trust_store.record(digest, "checked-in-every-profile")
+        trust_store.record(digest, "built")
         write_atomically(path, plan)
         return loaded
 

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cosodrt import extras
 from cosodrt.errors import InputError
 from cosodrt.evaluation.metrics import Scores
-from cosodrt.ownership import Claim
+from cosodrt.io.ownership import Claim
+from cosodrt.system import extras
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -13,7 +13,7 @@ from PIL import Image
 from cosodrt import images, masks
 from cosodrt.errors import InputError, some
 from cosodrt.evaluation.metrics import Scores, Tally, score
-from cosodrt.runtime.resources import cores
+from cosodrt.system.resources import cores
 
 logger = logging.getLogger(__name__)
 

@@ -11,24 +11,24 @@ import torch
 from msgspec.structs import asdict, replace
 
 from cosodrt import images, sample
-from cosodrt.bundle import Bundle, draft_bundle
+from cosodrt.bundle.folder import Bundle, draft_bundle
+from cosodrt.bundle.manifest import File, Manifest, Method, Network, TensorSpec
 from cosodrt.errors import NumericalError
-from cosodrt.evaluation.parity.recorder import first_layer_inputs
 from cosodrt.export import onnx_prior
 from cosodrt.export.half import to_half
 from cosodrt.export.recurrence import check_unrolling
 from cosodrt.export.rounding import rounding_runner
 from cosodrt.export.tracing import trace
-from cosodrt.manifest import File, Manifest, Method, Network, TensorSpec
 from cosodrt.models.assembly import Assembly, Part, assemble
-from cosodrt.models.onnx_prior import OnnxPrior
-from cosodrt.models.runner import torch_runners
-from cosodrt.models.sacnet import SACNet
-from cosodrt.recipe import Recipe
-from cosodrt.runtime.cpu import CpuDevice
-from cosodrt.runtime.onnx_runner import require_onnxruntime
+from cosodrt.models.coegnet.onnx_prior import OnnxPrior
+from cosodrt.models.recipe import Recipe
+from cosodrt.models.sacnet.network import SACNet
+from cosodrt.runtime.backends.onnx_runtime import require_onnxruntime
+from cosodrt.runtime.backends.pytorch import torch_runners
+from cosodrt.runtime.devices.cpu import CpuDevice
 from cosodrt.runtime.reference import TOLERANCES, check_reference
 from cosodrt.runtime.stages import Stages, run_network
+from cosodrt.verification.recorder import first_layer_inputs
 
 logger = logging.getLogger(__name__)
 _SAMPLES = ("astronaut.jpg", "cat.jpg")
@@ -39,7 +39,7 @@ def _reference(assembly: Assembly, method: Method) -> dict[str, np.ndarray]:
     """Every network's inputs and outputs in FP32 PyTorch, for two sample photographs."""
     device = CpuDevice()
     frames = [images.read_photo(sample.IMAGES / name).pixels for name in _SAMPLES]
-    tensors = {"image": device.operations.shrink(frames, method.size)}
+    tensors = {"image": device.operations.downscale(frames, method.size)}
     runners = torch_runners(assembly, device)
     for name, runner in runners.items():
         if "attention" in runner.inputs:

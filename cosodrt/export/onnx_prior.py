@@ -6,7 +6,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from cosodrt.errors import WeightsError, first_line
 from cosodrt.export.tracing import IR_VERSION, OPSET
-from cosodrt.models.onnx_prior import EPSILON, OnnxPrior
+from cosodrt.models.coegnet.onnx_prior import EPSILON, OnnxPrior
 
 
 def convert(prior: OnnxPrior) -> onnx.ModelProto:

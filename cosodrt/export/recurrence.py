@@ -10,7 +10,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from cosodrt.export.half import UNBOUNDED
-from cosodrt.models.recurrence import ONNX_DOMAIN
+from cosodrt.models.sacnet.recurrence import ONNX_DOMAIN
 
 logger = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from cosodrt.bundle import Bundle
+from cosodrt.bundle.folder import Bundle
 from cosodrt.export.half import tensors_of_type, typed_outline, with_graph
-from cosodrt.runtime.onnx_runner import CpuRunner, cpu_session
+from cosodrt.runtime.backends.onnx_runtime import CpuRunner, cpu_session
 
 _FLOAT, _HALF = TensorProto.FLOAT, TensorProto.FLOAT16
 

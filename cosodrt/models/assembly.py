@@ -6,16 +6,16 @@ import torch
 from torch import Tensor, nn
 
 from cosodrt.images import Size
-from cosodrt.models import sacnet as sac
 from cosodrt.models import weights
 from cosodrt.models.checkpoints import State, load_strictly
-from cosodrt.models.dino import DinoV2
-from cosodrt.models.group_head import GroupHead, head_class
+from cosodrt.models.coeg_dino.backbone import DinoV2
+from cosodrt.models.coeg_dino.head import GroupHead, head_class
+from cosodrt.models.coegnet.onnx_prior import OnnxPrior
+from cosodrt.models.coegnet.slim_head import SlimHead
 from cosodrt.models.layers import imagenet_input
-from cosodrt.models.onnx_prior import OnnxPrior
-from cosodrt.models.slim import SlimHead
+from cosodrt.models.recipe import Recipe
+from cosodrt.models.sacnet import network as sac
 from cosodrt.models.vgg import VGG16
-from cosodrt.recipe import Recipe
 
 _SIZE, _SAC_SIZE = (256, 256), (400, 400)
 

@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 
 from cosodrt.errors import WeightsError
-from cosodrt.files import sha256
-from cosodrt.hub import HubFile
+from cosodrt.io.files import sha256
+from cosodrt.io.hub import HubFile
 from cosodrt.models.integrity import tensors_sha256
 from cosodrt.models.weights import read_state
 

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from cosodrt.errors import WeightsError, some
 from cosodrt.models.checkpoints import State
-from cosodrt.models.sacnet import SACNet
+from cosodrt.models.sacnet.network import SACNet
 
 _Field = descriptor_pb2.FieldDescriptorProto
 _LARGEST_MESSAGE = 2**31 - 1

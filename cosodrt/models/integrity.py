@@ -14,9 +14,9 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from cosodrt import catalog
 from cosodrt.errors import WeightsError
-from cosodrt.files import sha256
+from cosodrt.io.files import sha256
+from cosodrt.models import registry
 
 RECORD = "training"
 """The entry of a safetensors header in which `cosodrt train` describes its run, as a JSON object."""
@@ -62,7 +62,7 @@ def _check_end(path: Path, zeros: int) -> None:
 
 def _check_bundled_head(path: Path, header: bytes) -> None:
     """Hold a head that comes with cosodrt to its published hash. A copy of one is known by its header."""
-    for model in catalog.MODELS.values():
+    for model in registry.MODELS.values():
         if not (model.head and model.head.is_file() and model.head.stat().st_size == path.stat().st_size):
             continue
         with model.head.open("rb") as bundled:

@@ -4,10 +4,12 @@ from pathlib import Path
 
 from cosodrt.errors import WeightsError
 from cosodrt.images import Size
-from cosodrt.models import checkpoints, dino, sacnet
+from cosodrt.models import checkpoints
 from cosodrt.models.caffe import read_caffemodel
 from cosodrt.models.checkpoints import State, load_strictly
-from cosodrt.models.egnet import EGNet
+from cosodrt.models.coeg_dino import backbone as dino
+from cosodrt.models.egnet.network import EGNet
+from cosodrt.models.sacnet import network as sacnet
 from cosodrt.models.vgg import VGG16
 
 _ONNX_START = b"\x08"  # a protocol buffer that opens with field 1 as a number: the IR version

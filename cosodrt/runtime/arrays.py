@@ -35,7 +35,7 @@ def soft_peak(values: Array, weights: Array, power: int = 2) -> Array:
 
 @functools.lru_cache(32)
 def _resampling_matrix(old: int, new: int) -> np.ndarray:
-    """new×old: means over areas when shrinking, linear interpolation when growing."""
+    """new×old: means over areas when downscaling, linear interpolation when growing."""
     cells, starts = np.arange(old), np.arange(new)[:, None] * old / new
     if new < old:
         weights = np.minimum(starts + old / new, cells + 1) - np.maximum(starts, cells)

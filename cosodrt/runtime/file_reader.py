@@ -7,11 +7,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import numpy as np
 from PIL import Image
 
-from cosodrt import images, masks, memory
+from cosodrt import images, masks
 from cosodrt.errors import InputError
 from cosodrt.images import Photo, Size
-from cosodrt.runtime.cpu import shrink_frame
-from cosodrt.runtime.resources import cores
+from cosodrt.runtime.devices.cpu import downscale_frame
+from cosodrt.system import memory
+from cosodrt.system.resources import cores
 
 FILE_TYPES = (str, os.PathLike, images.Encoded)
 _DECODERS = 16
@@ -39,7 +40,7 @@ class FileReader:
 
     def _read(self, source: images.Source) -> Photo:
         photo = images.read_photo(source, self.size, self.bit_depth)
-        return Photo(shrink_frame(photo.pixels, self.size), photo.size)
+        return Photo(downscale_frame(photo.pixels, self.size), photo.size)
 
     def convert(self, image: Image.Image, name: str) -> Photo:
         """Take a Pillow image as it is in memory: turning it upright is the caller's choice."""
@@ -48,7 +49,7 @@ class FileReader:
         images.check_pixel_count((image.height, image.width), name)
         with memory.working_on(name, image.height * image.width):
             pixels = images.to_rgb(image, name, self.bit_depth)
-        return Photo(shrink_frame(pixels, self.size), (image.height, image.width))
+        return Photo(downscale_frame(pixels, self.size), (image.height, image.width))
 
     def read_prior(self, given: object, name: str) -> np.ndarray:
         """Read a ready-made saliency map, from a file or an array, as logits."""
@@ -57,5 +58,5 @@ class FileReader:
             raise InputError(
                 f"The prior of {name} is {grey.dtype} of shape {grey.shape}; expected a path or an H×W uint8 array."
             )
-        grey = shrink_frame(grey, self.size).astype(np.float32)
+        grey = downscale_frame(grey, self.size).astype(np.float32)
         return np.log((grey + 0.01) / (255.01 - grey))

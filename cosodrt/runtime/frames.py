@@ -202,6 +202,6 @@ def to_image(batch: Sequence[Frame], image: Array, device: Device, bgr: bool) ->
     for is_array, run in itertools.groupby(batch, lambda frame: frame.file is None):
         with device.uploaded([frame.pixels for frame in run]) as pixels:
             part = image[start : (start := start + len(pixels))]
-            device.operations.shrink(pixels, image.shape[1:3], bgr and is_array, part)
+            device.operations.downscale(pixels, image.shape[1:3], bgr and is_array, part)
     for frame in batch:
         frame.pixels = None

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from itertools import repeat
 from typing import Any
 
-from cosodrt.manifest import Grouping
+from cosodrt.bundle.manifest import Grouping
 from cosodrt.runtime.arrays import soft_peak, unit_length
 from cosodrt.runtime.protocols import Array, Axis, Chunks
 

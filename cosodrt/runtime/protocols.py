@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
+from cosodrt.bundle.manifest import Crf, Grouping, Ranking
 from cosodrt.images import Size
-from cosodrt.manifest import Crf, Grouping, Ranking
 
 Array = Any
 """A NumPy or CuPy array."""
@@ -54,14 +54,14 @@ class Superpixels(NamedTuple):
 class Operations(Protocol):
     """The steps that array code cannot do well: libraries on the CPU, kernels on the GPU."""
 
-    def shrink(self, frames: Sequence[Array], size: Size, bgr: bool = False, out: Array | None = None) -> Array:
+    def downscale(self, frames: Sequence[Array], size: Size, bgr: bool = False, out: Array | None = None) -> Array:
         """H×W×3 uint8 frames of any sizes and strides to one N×h×w×3 RGB batch, by area. `out` may receive it."""
 
-    def enlarge(self, maps: Array, sizes: Sequence[Size], out: Sequence[Array] | None = None) -> Sequence[Array]:
+    def upscale(self, maps: Array, sizes: Sequence[Size], out: Sequence[Array] | None = None) -> Sequence[Array]:
         """N×h×w uint8 maps to their own sizes, bilinearly. The arrays in `out` may receive them."""
 
     def resample(self, maps: Array, size: Size) -> Array:
-        """N×h×w float32 maps to another size: by area along an axis that shrinks, and linearly along one that grows."""
+        """N×h×w float32 maps to another size: by area along an axis that gets shorter, and otherwise linearly."""
 
     def check_finite(self, values: Array, finite: Array) -> None:
         """Clear the flag of each image of a batch that has a NaN or an infinity."""
@@ -133,7 +133,7 @@ class Device(Protocol):
     def deliver(
         self, maps: Array, sizes: Sequence[Size], on_gpu: Sequence[bool], report: Array
     ) -> Callable[[], tuple[Sequence[Array], np.ndarray]]:
-        """Start enlarging the maps, and copying a float32 `report` and the maps that are not `on_gpu` to the host.
+        """Start upscaling the maps, and copying a float32 `report` and the maps that are not `on_gpu` to the host.
 
         The function that is returned waits for both, and is called outside `working()`.
         """

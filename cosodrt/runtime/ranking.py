@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from cosodrt.bundle.manifest import Ranking
 from cosodrt.images import Size
-from cosodrt.manifest import Ranking
 from cosodrt.runtime.arrays import sigmoid, soft_peak
 from cosodrt.runtime.protocols import Array, Operations
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from cosodrt.bundle import Bundle
+from cosodrt.bundle.folder import Bundle
 from cosodrt.errors import NumericalError
 from cosodrt.runtime.protocols import Device, Runner
 from cosodrt.runtime.stages import run_network

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cosodrt.manifest import Method
+from cosodrt.bundle.manifest import Method
 from cosodrt.runtime import pca, ranking
 from cosodrt.runtime.protocols import Array, Axis, Chunks, Device, Runner, Tensors
 

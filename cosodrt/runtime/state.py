@@ -6,9 +6,9 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from cosodrt.bundle.manifest import Method
 from cosodrt.errors import InputError
-from cosodrt.files import write_atomically
-from cosodrt.manifest import Method
+from cosodrt.io.files import write_atomically
 from cosodrt.runtime.protocols import Array, Axis, Device
 
 _FORMAT = 1

@@ -6,7 +6,7 @@ from typing import IO
 
 import numpy as np
 
-from cosodrt import cache
+from cosodrt.io import cache
 from cosodrt.runtime.protocols import Array, Device, Tensors
 
 DEVICE_BYTES = 256 << 20

@@ -12,7 +12,7 @@ from cosodrt import images
 from cosodrt.errors import CosodrtError, InputError, first_line
 from cosodrt.loading import load
 from cosodrt.runtime.pipeline import QUIET
-from cosodrt.runtime.resources import choose_threads, cores
+from cosodrt.system.resources import choose_threads, cores
 
 logger = logging.getLogger(__name__)
 INPUT, OUTPUT = "images", "maps"

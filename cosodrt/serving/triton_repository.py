@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import cosodrt
-from cosodrt import catalog
-from cosodrt.bundle import MANIFEST, Bundle
+from cosodrt.bundle.folder import MANIFEST, Bundle
+from cosodrt.bundle.manifest import Refinement
 from cosodrt.engines.builder import check_batch
 from cosodrt.errors import InputError
-from cosodrt.files import atomic_folder
-from cosodrt.manifest import Refinement
-from cosodrt.runtime import selection
+from cosodrt.io.files import atomic_folder
+from cosodrt.models import registry
+from cosodrt.runtime.devices import selection
 from cosodrt.serving.triton_model import BUNDLE, INPUT, MAX_BYTES, OUTPUT, SETTINGS
 
 MODEL = "cosodrt"
@@ -85,7 +85,7 @@ class Deployment:
 
     def refinement(self) -> Refinement:
         manifest, settings = self.bundle.manifest, self.settings
-        return catalog.refine(manifest.refinement, manifest.grouping, settings.get("ranking"), settings.get("crf"))
+        return registry.refine(manifest.refinement, manifest.grouping, settings.get("ranking"), settings.get("crf"))
 
     def write_model(self, repository: Path) -> Path:
         """Write the model's folder, and return the place that is left in it for the bundle."""

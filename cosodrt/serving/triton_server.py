@@ -18,11 +18,11 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from cosodrt import extras
 from cosodrt.errors import CosodrtError, DeviceError, InputError, MissingExtraError
-from cosodrt.runtime import cpu, selection
+from cosodrt.runtime.devices import cpu, selection
 from cosodrt.serving.triton_model import cores_each
 from cosodrt.serving.triton_repository import CLOSED_APIS, MODEL, Deployment
+from cosodrt.system import extras
 
 logger = logging.getLogger(__name__)
 _DRAIN_SECONDS = 25  # for the requests that are in the server when it is told to stop

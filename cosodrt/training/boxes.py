@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 
 from cosodrt import images
 from cosodrt.errors import InputError, some
-from cosodrt.models.group_head import KINDS
+from cosodrt.models.coeg_dino.head import KINDS
 
 Boxes = np.ndarray
 """A row for each box: its kind from 1, its score, then top, left, bottom and right as shares of the image."""

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from cosodrt.models.layers import imagenet_input
+from cosodrt.training.cache import Shelf
 from cosodrt.training.hardware import Batch, Hardware, in_order
 from cosodrt.training.pairs import Progress
 from cosodrt.training.scenes import Scenes
-from cosodrt.training.shelf import Shelf
 
 _BATCH = 8
 

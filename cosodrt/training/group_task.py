@@ -11,18 +11,18 @@ import torch.nn.functional as F
 from numpy.random import Generator
 from torch import Tensor, nn
 
-from cosodrt import catalog
 from cosodrt.evaluation import metrics
-from cosodrt.models import weights
+from cosodrt.models import registry, weights
 from cosodrt.models.checkpoints import State, load_strictly
-from cosodrt.models.group_head import NamingHead, Summary, head_class, with_neighbours
+from cosodrt.models.coeg_dino.head import NamingHead, Summary, head_class, with_neighbours
 from cosodrt.runtime.stages import EMPTY_SHARE, LONE_ATTENTION
-from cosodrt.training import groups, losses, naming
+from cosodrt.training import classifier as naming
+from cosodrt.training import groups, losses
 from cosodrt.training.boxes import Boxes
 from cosodrt.training.features import Features
 from cosodrt.training.hardware import Batch, in_order
 from cosodrt.training.heads import HeadTask
-from cosodrt.training.lessons import Lesson, Scene, draw_lesson, misnamed
+from cosodrt.training.pseudo_labels import Lesson, Scene, draw_lesson, misnamed
 from cosodrt.training.task import Job, Scores, score
 
 _LONE = 0.1  # the share of the scenes that are a group of one
@@ -96,7 +96,7 @@ class GroupTask(HeadTask):
             naming.teach(self.network, batches, steps, importance.to(device), random, advance)
 
     def _objects(self, features: Features) -> groups.Objects:
-        grouping = catalog.find(self.job.settings.model).grouping
+        grouping = registry.find(self.job.settings.model).grouping
         assert grouping is not None
         own = (
             (F.normalize(self.network.describe(last), dim=3).flatten(1, 2), _cover(batch, last)[:, 0].flatten(1))

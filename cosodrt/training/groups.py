@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from numpy.random import Generator
 from torch import Tensor
 
-from cosodrt.models.group_head import kinds_of
+from cosodrt.models.coeg_dino.head import kinds_of
 
 _KEPT_TOKENS = 16
 _LARGEST_GROUP = 16

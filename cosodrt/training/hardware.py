@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from cosodrt.errors import DeviceError, InputError
-from cosodrt.runtime.resources import cores
-from cosodrt.runtime.selection import gpu_count, parse_device
+from cosodrt.runtime.devices.selection import gpu_count, parse_device
+from cosodrt.system.resources import cores
 from cosodrt.training.views import Key, NativeViews, Views
 
 _MOST_LOADERS = 12

@@ -8,11 +8,10 @@ import torch
 from numpy.random import Generator
 from torch import Tensor, nn
 
-from cosodrt import catalog
-from cosodrt.files import sha256
-from cosodrt.models import weights
+from cosodrt.io.files import sha256
+from cosodrt.models import registry, weights
 from cosodrt.models.checkpoints import State, load_strictly
-from cosodrt.models.slim import SlimHead
+from cosodrt.models.coegnet.slim_head import SlimHead
 from cosodrt.training import imagenet, losses
 from cosodrt.training.features import Features
 from cosodrt.training.hardware import Batch
@@ -32,7 +31,7 @@ class HeadTask(Task):
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        settings, model = job.settings, catalog.find(job.settings.model)
+        settings, model = job.settings, registry.find(job.settings.model)
         assert model.backbone is not None
         if settings.weights:
             state = weights.read_state(settings.weights, model.weights)

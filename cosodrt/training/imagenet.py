@@ -6,9 +6,8 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from cosodrt import catalog
-from cosodrt.hub import HubFile
-from cosodrt.models import backbones
+from cosodrt.io.hub import HubFile
+from cosodrt.models import backbones, registry
 from cosodrt.models.checkpoints import State, load_strictly
 from cosodrt.models.layers import caffe_input, imagenet_input
 from cosodrt.models.resnet import ResNet
@@ -18,7 +17,7 @@ from cosodrt.training.settings import Settings
 
 logger = logging.getLogger(__name__)
 PUBLISHED = {
-    "vgg16": catalog.VGG16,
+    "vgg16": registry.VGG16,
     "resnet50": HubFile(
         "timm/resnet50.tv_in1k",
         "78f3ecfdb38e06d9b8397f662e7ab8fee96026fa",

@@ -6,11 +6,11 @@ import torch
 from numpy.random import Generator
 from torch import Tensor, nn
 
-from cosodrt import catalog
-from cosodrt.models import sacnet, weights
+from cosodrt.models import registry, weights
 from cosodrt.models.checkpoints import State
-from cosodrt.models.egnet import EGNet
+from cosodrt.models.egnet.network import EGNet
 from cosodrt.models.resnet import ResNet
+from cosodrt.models.sacnet import network as sacnet
 from cosodrt.training import imagenet, losses
 from cosodrt.training.hardware import Batch
 from cosodrt.training.task import Job, Task
@@ -27,7 +27,7 @@ class _WholeNetwork(Task):
         super().__init__(job)
         settings = job.settings
         if settings.weights:
-            expected = catalog.find(settings.model).weights
+            expected = registry.find(settings.model).weights
             network = self.from_state(weights.read_state(settings.weights, expected), settings.weights)
         else:
             network = self.from_imagenet(settings.architecture or settings.defaults.architectures[0])

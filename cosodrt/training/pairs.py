@@ -12,8 +12,8 @@ import numpy as np
 from cosodrt import images, masks
 from cosodrt.errors import InputError
 from cosodrt.images import Size
-from cosodrt.runtime.cpu import shrink_frame
-from cosodrt.runtime.resources import cores
+from cosodrt.runtime.devices.cpu import downscale_frame
+from cosodrt.system.resources import cores
 
 Progress = Callable[[str, float], AbstractContextManager[Callable[[float], None]]]
 """Given a description and a total, yields the function that counts work done."""
@@ -38,7 +38,7 @@ class Pair(NamedTuple):
             )
         scale = min(1, longest / max(height, width))
         size = size or (max(1, round(scale * height)), max(1, round(scale * width)))
-        return np.dstack([shrink_frame(photo.pixels, size), shrink_frame(mask, size)])
+        return np.dstack([downscale_frame(photo.pixels, size), downscale_frame(mask, size)])
 
 
 def find_pairs(image_folder: Path, mask_folder: Path) -> list[Pair]:

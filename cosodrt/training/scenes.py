@@ -10,7 +10,7 @@ from numpy.random import Generator
 
 from cosodrt.images import Size, opencv
 from cosodrt.masks import FOREGROUND_ABOVE
-from cosodrt.runtime.cpu import shrink_frame
+from cosodrt.runtime.devices.cpu import downscale_frame
 from cosodrt.training.views import Key, Views, mirrored, reframed
 
 PICTURES = 3
@@ -66,7 +66,7 @@ def _paste(scene: np.ndarray, picture: np.ndarray, number: int, random: Generato
         return
     place = scene[low[0] : high[0], low[1] : high[1]]
     (top, left), (bottom, right) = low - start, high - start
-    patch = _as_scene(shrink_frame(cutout, (size[0], size[1]))[top:bottom, left:right], number).astype(np.float32)
+    patch = _as_scene(downscale_frame(cutout, (size[0], size[1]))[top:bottom, left:right], number).astype(np.float32)
     opacity = patch[..., 3 + number, None] / 255
     patch[..., 3 + number] = 255
     if random.random() < 0.5:  # in the scene's own light, it stands out less
@@ -97,7 +97,7 @@ class Scenes(Views):
         """For each cell of a grid over a picture's view 0, its row and column as shares of the picture."""
         shape = self.shelf.rows.shape[1:3]
         rulers = np.rint(255 * (np.indices(shape).transpose(1, 2, 0) + 0.5) / shape).astype(np.uint8)
-        return shrink_frame(self.show(rulers, (0, index)), grid) / np.float32(255)
+        return downscale_frame(self.show(rulers, (0, index)), grid) / np.float32(255)
 
     def __getitem__(self, key: Key) -> np.ndarray:
         if self.seed is None or key[0] % _ALONE_EVERY == 0:

@@ -10,8 +10,8 @@ import torch
 
 from cosodrt import __version__
 from cosodrt.errors import DeviceError, InputError
-from cosodrt.files import sha256
-from cosodrt.runtime.resources import limit_library_threads
+from cosodrt.io.files import sha256
+from cosodrt.system.resources import limit_library_threads
 from cosodrt.training import pairs
 from cosodrt.training.boxes import read_boxes
 from cosodrt.training.group_task import GroupTask
@@ -46,7 +46,7 @@ def train(
 ) -> list[Scores]:
     """Train, or resume, and write `output` after each epoch. Gives each epoch's loss and validation scores.
 
-    Shrunk images and features go to `cache` and stay there. Without one they go when the run is done.
+    Downscaled images and features go to `cache` and stay there. Without one they go when the run is done.
     """
     limit_library_threads()
     hardware = Hardware.choose(device, precision)

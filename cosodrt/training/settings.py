@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from cosodrt.depth import check_bit_depth
 from cosodrt.errors import InputError, WeightsError
-from cosodrt.hub import check_custom_backbone
 from cosodrt.images import Size
+from cosodrt.io.depth import check_bit_depth
+from cosodrt.io.hub import check_custom_backbone
 
 
 class Defaults(NamedTuple):

@@ -14,10 +14,10 @@ from torch import Tensor, nn
 from cosodrt.evaluation import metrics
 from cosodrt.training import losses
 from cosodrt.training.boxes import Boxes
+from cosodrt.training.cache import Shelf
 from cosodrt.training.hardware import Batch, Hardware, in_order
 from cosodrt.training.pairs import Pair, Progress, read_each
 from cosodrt.training.settings import Settings
-from cosodrt.training.shelf import Shelf
 from cosodrt.training.views import NativeViews, Views
 
 Module = TypeVar("Module", bound=nn.Module)

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.random import Generator
 
 from cosodrt.images import Size, opencv
-from cosodrt.runtime.cpu import shrink_frame
+from cosodrt.runtime.devices.cpu import downscale_frame
+from cosodrt.training.cache import Shelf
 from cosodrt.training.pairs import Pair
-from cosodrt.training.shelf import Shelf
 
 Key = tuple[int, int]
 """The number of a view, and the index of its picture."""
@@ -24,7 +24,7 @@ def reframed(picture: np.ndarray, size: Size, random: Generator) -> np.ndarray:
     shape = np.array(picture.shape[:2])
     kept = np.rint(shape * random.uniform(0.75, 1.15, 2).clip(max=1)).astype(int)
     top, left = random.integers(shape - kept + 1)
-    return shrink_frame(mirrored(picture, random)[top : top + kept[0], left : left + kept[1]], size)
+    return downscale_frame(mirrored(picture, random)[top : top + kept[0], left : left + kept[1]], size)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from torch import nn
 
 from cosodrt.errors import InputError, WeightsError, first_line
-from cosodrt.files import PARTIAL, atomic_file, write_atomically
+from cosodrt.io.files import PARTIAL, atomic_file, write_atomically
 from cosodrt.models import integrity
 
 _CACHED = ("pictures-*.npy", "features-*.npy", PARTIAL)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from cosodrt import extras
+from cosodrt.system import extras
 
 _MP4 = "mov,mp4,m4a,3gp,3g2,mj2"
 _STATE_THEIR_LENGTH = {"matroska,webm", "flv", "asf", "mxf"}  # For most others, FFmpeg only measures or guesses it.

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from cosodrt import images
 from cosodrt.errors import InputError
-from cosodrt.files import Drafts, check_can_hold_outputs
-from cosodrt.ownership import Claim, check_spares_inputs, read_stamps, stamp_png
-from cosodrt.recipe import PathLike
+from cosodrt.io.files import Drafts, check_can_hold_outputs
+from cosodrt.io.ownership import Claim, check_spares_inputs, read_stamps, stamp_png
+from cosodrt.models.recipe import PathLike
 from cosodrt.video.marking import Marked
 
 _MAP_NAME = re.compile(r"\d{6,}\.png", re.IGNORECASE)

@@ -11,10 +11,10 @@ import numpy as np
 
 from cosodrt import results
 from cosodrt.errors import CosodrtError, InputError, MissingExtraError
-from cosodrt.files import Drafts
 from cosodrt.images import Size, opencv
-from cosodrt.ownership import Claim, check_spares_inputs
-from cosodrt.recipe import PathLike
+from cosodrt.io.files import Drafts
+from cosodrt.io.ownership import Claim, check_spares_inputs
+from cosodrt.models.recipe import PathLike
 from cosodrt.video.demuxing import pyav
 from cosodrt.video.map_folder import check_writable
 from cosodrt.video.marking import Marked

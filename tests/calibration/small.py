@@ -4,10 +4,10 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from cosodrt import images, sample
-from cosodrt.bundle import draft_bundle
+from cosodrt.bundle.folder import draft_bundle
+from cosodrt.bundle.manifest import Manifest, Network, Refinement, Source, TensorSpec
 from cosodrt.export.half import to_half
-from cosodrt.manifest import Manifest, Network, Refinement, Source, TensorSpec
-from cosodrt.runtime.cpu import shrink_frame
+from cosodrt.runtime.devices.cpu import downscale_frame
 from tests.export.graphs import make_model, run
 
 SIZE = (32, 32)
@@ -44,7 +44,7 @@ def small_graph(fragile=True):
 
 
 def small_bundle(folder, model, precision="fp16"):
-    image = shrink_frame(images.read_photo(sample.IMAGES / "cat.jpg").pixels, SIZE)[None]
+    image = downscale_frame(images.read_photo(sample.IMAGES / "cat.jpg").pixels, SIZE)[None]
     with draft_bundle(folder) as draft:
         reference = draft.add_reference({"image": image, "prior": run(model, image=image)[0]})
         network = Network(

@@ -8,9 +8,9 @@ from onnx import TensorProto, helper, numpy_helper
 from cosodrt.calibration.layers import find_layers
 from cosodrt.calibration.qdq import Pairs, round_up
 from cosodrt.export.half import to_half
-from cosodrt.runtime.onnx_runner import cpu_session
+from cosodrt.passes.widen import widen
+from cosodrt.runtime.backends.onnx_runtime import cpu_session
 from cosodrt.runtime.reference import relative_error
-from cosodrt.runtime.widen import widen
 from tests.calibration.small import small_graph
 from tests.export.graphs import make_model
 

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cosodrt.batch.groups import Group
 from cosodrt.calibration.calibrator import fewest_kept
 from cosodrt.calibration.loss import compare
 from cosodrt.calibration.sampling import count, split
 from cosodrt.evaluation.metrics import score
-from cosodrt.jobs.groups import Group
 
 
 def groups_of(sizes):

@@ -14,14 +14,14 @@ def test_times_every_case_beside_its_baseline(cli, slim_bundle):
     assert cases == [
         (backend, span, [40, 60], 3) for backend in ("onnxruntime", "pytorch+libraries") for span in ("host", "files")
     ]
-    stages = {"shrink", "encoder", "pca", "superpixels", "ranking", "crf", "enlarge", "other"}
+    stages = {"downscale", "encoder", "pca", "superpixels", "ranking", "crf", "upscale", "other"}
     assert set(result["timings"][0]["stages_ms"]) == set(result["timings"][2]["stages_ms"]) == stages
 
 
 def test_in_turn_changes_the_group_on_every_call(cli, tiny_bundle, monkeypatch):
     lengths = []
     monkeypatch.setattr(
-        "cosodrt.evaluation.bench.predict_quietly", lambda _, frames, state: lengths.append(len(frames))
+        "cosodrt.benchmark.timing.predict_quietly", lambda _, frames, state: lengths.append(len(frames))
     )
     options = "--groups", "2,3", "--spans", "host", "--seconds", 0, "--device", "cpu", "--no-baseline", "--json"
     run = cli("bench", tiny_bundle.folder, *options, "--in-turn")
@@ -36,8 +36,8 @@ def test_with_a_state_nothing_is_fitted(cli, tiny_bundle):
 
 
 def test_a_baseline_that_cannot_load_stops_before_anything_is_timed(cli, tiny_bundle, monkeypatch):
-    monkeypatch.setattr("cosodrt.evaluation.bench.measure", lambda *_: pytest.fail("it was timed"))
-    monkeypatch.setattr("cosodrt.extras.installed", lambda module: module != "torch")
+    monkeypatch.setattr("cosodrt.benchmark.timing.measure", lambda *_: pytest.fail("it was timed"))
+    monkeypatch.setattr("cosodrt.system.extras.installed", lambda module: module != "torch")
     monkeypatch.setitem(sys.modules, "torch", None)
     run = cli("bench", tiny_bundle.folder, "--device", "cpu")
     assert run.returncode == 1 and "--no-baseline" in run.stderr

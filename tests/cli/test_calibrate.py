@@ -8,11 +8,12 @@ import pytest
 from PIL import Image
 
 import cosodrt
-from cosodrt import images, masks, progress, sample
-from cosodrt.bundle import open_bundle
+from cosodrt import images, masks, sample
+from cosodrt.bundle.folder import open_bundle
 from cosodrt.evaluation.metrics import score
-from cosodrt.recipe import Recipe
+from cosodrt.models.recipe import Recipe
 from cosodrt.runtime.reference import check_reference
+from cosodrt.system import progress
 from tests.calibration.small import small_bundle, small_graph
 
 

@@ -12,11 +12,11 @@ import pytest
 from PIL import Image
 
 from cosodrt import images, sample
-from cosodrt.files import Drafts
-from cosodrt.jobs.groups import find_groups
-from cosodrt.jobs.outputs import Wanted
-from cosodrt.jobs.planning import plan_tasks
-from cosodrt.jobs.running import run_task
+from cosodrt.batch.groups import find_groups
+from cosodrt.batch.outputs import Wanted
+from cosodrt.batch.planning import plan_tasks
+from cosodrt.batch.running import run_task
+from cosodrt.io.files import Drafts
 
 EVERYTHING = ("--masks", "--overlays", "--cutouts", "--crops", "--boxes", "--sheets")
 

@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cosodrt import images, ownership, results, sample
-from cosodrt.jobs import running
+from cosodrt import images, results, sample
+from cosodrt.batch import running
+from cosodrt.io import ownership
 
 
 @pytest.fixture

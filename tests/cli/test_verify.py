@@ -11,14 +11,14 @@ import torch
 from PIL import Image
 from torch import nn
 
-from cosodrt import catalog, sample
-from cosodrt.evaluation.parity import recording, verification
-from cosodrt.jobs.groups import Group
-from cosodrt.models import assembly
+from cosodrt import sample
+from cosodrt.batch.groups import Group
+from cosodrt.io.ownership import Claim
+from cosodrt.models import assembly, registry
 from cosodrt.models.layers import caffe_input
-from cosodrt.ownership import Claim
-from tests.evaluation.parity import faults
+from cosodrt.verification import recording, verification
 from tests.export.test_exporter import redness
+from tests.verification import faults
 
 CAT, ROCKET = sample.IMAGES / "cat.jpg", sample.IMAGES / "rocket.jpg"
 WITHOUT_PYTORCH = """
@@ -119,7 +119,7 @@ def test_a_single_image_model_has_no_features_or_axis(cli, tmp_path, monkeypatch
 
 
 def test_other_weights_are_refused(cli, slim_bundle, tmp_path):
-    head = safetensors.torch.load_file(catalog.find("coegnet-slim").head)
+    head = safetensors.torch.load_file(registry.find("coegnet-slim").head)
     safetensors.torch.save_file(head | {"score.bias": head["score.bias"] + 1}, tmp_path / "other.safetensors")
     for images in ([CAT], []):
         run = cli("verify", slim_bundle.folder, *images, "--weights", tmp_path / "other.safetensors")

@@ -3,9 +3,9 @@ import sys
 
 import pytest
 
-from cosodrt import extras
 from cosodrt.doctor import machine
-from cosodrt.runtime.selection import gpu_count
+from cosodrt.runtime.devices.selection import gpu_count
+from cosodrt.system import extras
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from cosodrt.bundle import open_bundle
+from cosodrt.bundle.folder import open_bundle
 from cosodrt.engines import library
 from cosodrt.engines.builder import BuildSettings, Target, build_plan, profiles
 from cosodrt.engines.store import Engines, Loader
@@ -94,7 +94,7 @@ def test_an_engine_is_reused_where_no_lock_or_note_can_be_written(engines, tmp_p
         raise OSError(f"Cannot write to {name}")
 
     plan, checked = engines.obtain(PLAN, None, SETTINGS, False), []
-    monkeypatch.setattr("cosodrt.cache.folder", read_only)
+    monkeypatch.setattr("cosodrt.io.cache.folder", read_only)
     assert [engines.obtain(Loader(bytes, checked.append), None, None, False)] == checked == [plan]
 
 

@@ -8,11 +8,12 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 
 import cosodrt
-from cosodrt import catalog, sample
+from cosodrt import sample
 from cosodrt.errors import NumericalError, WeightsError
 from cosodrt.export import exporter
 from cosodrt.export.tracing import trace
-from cosodrt.recipe import Recipe
+from cosodrt.models import registry
+from cosodrt.models.recipe import Recipe
 
 
 def test_graphs_are_typed_and_portable(dino_bundle, slim_bundle):
@@ -35,7 +36,7 @@ def test_the_bundle_gives_pytorchs_maps(request, cups, model):
 
 
 def test_weights_that_overflow_fp16_are_caught_and_nothing_is_left(tmp_path):
-    head = safetensors.torch.load_file(catalog.find("coegnet-slim").head)
+    head = safetensors.torch.load_file(registry.find("coegnet-slim").head)
     head["score.weight"] = torch.full_like(head["score.weight"], 6e4)
     safetensors.torch.save_file(head, tmp_path / "head.safetensors")
     with pytest.raises(NumericalError, match=r"'prior' is not finite.*--precision fp32"):
@@ -66,7 +67,7 @@ def test_a_users_onnx_model_is_coegnets_prior(cli, tmp_path, cups, shape, option
     assert (json.loads(run.stdout)["model"], json.loads(run.stdout)["size"]) == ("coegnet", [48, 64])
     assert "Converting the saliency network to ONNX (2 of 2)" in run.stderr
     stages = cosodrt.load(tmp_path / "b", device="cpu").stages
-    image = stages.device.operations.shrink(cups, (48, 64))
+    image = stages.device.operations.downscale(cups, (48, 64))
     expected = 1 / (1 + np.exp(4 - 20 * (image[..., 0] / 255 - image[..., 1] / 255)))
     assert np.abs(1 / (1 + np.exp(-stages.encode(image)["prior"])) - expected).max() < 0.01
     assert cli("predict", sample.IMAGES, "-o", tmp_path / "maps", "--model", tmp_path / "b").returncode == 0

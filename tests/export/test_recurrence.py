@@ -12,7 +12,7 @@ from cosodrt.export.half import to_half
 from cosodrt.export.recurrence import check_unrolling, write_out
 from cosodrt.export.rounding import emulate_half
 from cosodrt.export.tracing import trace
-from cosodrt.models.recurrence import ONNX_DOMAIN, translate
+from cosodrt.models.sacnet.recurrence import ONNX_DOMAIN, translate
 from tests.export.graphs import make_model, run
 from tests.models.plain_recurrence import assert_translated, draw_weights, plain_scan, pyramids
 from tools.bench_sacnet_builds import build

@@ -7,7 +7,7 @@ from cosodrt.export.half import to_half
 from cosodrt.export.recurrence import write_out
 from cosodrt.export.rounding import emulate_half
 from cosodrt.export.tracing import capture
-from cosodrt.models.recurrence import ONNX_DOMAIN
+from cosodrt.models.sacnet.recurrence import ONNX_DOMAIN
 from tests.export.graphs import copy_of, run
 from tests.models.sacnet_golden import assert_same_maps, golden_input, golden_map, golden_network, grey_levels
 from tools.bench_sacnet_builds import build

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 import cosodrt
-from cosodrt.bundle import read_manifest
+from cosodrt.bundle.folder import read_manifest
 
 HERE = Path(__file__).parent
 

@@ -7,13 +7,14 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from cosodrt import catalog, sample
+from cosodrt import sample
+from cosodrt.models import registry
 
 
 @pytest.fixture
 def plain_head(tmp_path):
     shapes = json.loads(Path(__file__).with_name("group-head-1.json").read_text())
-    state = load_file(catalog.find("coeg-dino").head)
+    state = load_file(registry.find("coeg-dino").head)
     save_file({name: state[name].view(shape) for name, shape in shapes.items()}, tmp_path / "plain.safetensors")
     return tmp_path / "plain.safetensors"
 

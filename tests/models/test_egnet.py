@@ -11,7 +11,7 @@ from PIL import Image
 import cosodrt
 from cosodrt.errors import WeightsError
 from cosodrt.models import checkpoints, weights
-from cosodrt.models.egnet import EGNet
+from cosodrt.models.egnet.network import EGNet
 from tests.backends import EVERYWHERE, require_backend
 
 VARIANTS = {"egnet_vgg": "vgg16", "egnet_resnet": "resnet50"}

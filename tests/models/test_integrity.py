@@ -13,18 +13,18 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 import cosodrt
-from cosodrt import catalog, sample
-from cosodrt.bundle import Bundle
+from cosodrt import sample
+from cosodrt.bundle.folder import Bundle
 from cosodrt.errors import InputError, WeightsError
-from cosodrt.files import sha256
-from cosodrt.hub import HubFile
-from cosodrt.models import backbones, integrity
+from cosodrt.io.files import sha256
+from cosodrt.io.hub import HubFile
+from cosodrt.models import backbones, integrity, registry
+from cosodrt.models.recipe import Recipe
 from cosodrt.models.weights import read_state
-from cosodrt.recipe import Recipe
 from cosodrt.training import imagenet
 from cosodrt.training.workspace import Workspace
 
-HEADS = [model for model in catalog.MODELS.values() if model.head]
+HEADS = [model for model in registry.MODELS.values() if model.head]
 
 
 def zeroed(source, target, start, stop=None):
@@ -44,12 +44,12 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def half_zeros(folder):
-    return zeroed(catalog.DINOV2_S.download(), folder / "half/model.safetensors", 44_000_000)
+    return zeroed(registry.DINOV2_S.download(), folder / "half/model.safetensors", 44_000_000)
 
 
 @pytest.fixture(scope="module")
 def tuned(folder):
-    state = load_file(catalog.DINOV2_S.download())
+    state = load_file(registry.DINOV2_S.download())
     state["layernorm.bias"][0] += 1e-3
     save_file(state, folder / "tuned.safetensors")
     return folder / "tuned.safetensors"
@@ -102,7 +102,7 @@ def test_a_bundle_vouches_for_its_own_backbone_and_no_other(dino_bundle, tuned):
 
 
 def test_a_trimmed_or_converted_vgg16_counts_as_the_published_one(slim_bundle, folder, monkeypatch):
-    with safe_open(catalog.VGG16.download(), "pt") as whole:
+    with safe_open(registry.VGG16.download(), "pt") as whole:
         names = [name for name in whole.keys() if name.startswith("features.")]  # noqa: SIM118
         features = {name: whole.get_tensor(name) for name in names}
     save_file(features, trimmed := folder / "trimmed.safetensors")
@@ -112,7 +112,7 @@ def test_a_trimmed_or_converted_vgg16_counts_as_the_published_one(slim_bundle, f
     assert Recipe.choose("coegnet-slim").backbone_file() == trimmed
 
 
-@pytest.mark.parametrize("published", [catalog.DINOV2_S, imagenet.PUBLISHED["resnet50"]], ids=["dino", "resnet50"])
+@pytest.mark.parametrize("published", [registry.DINOV2_S, imagenet.PUBLISHED["resnet50"]], ids=["dino", "resnet50"])
 def test_the_pinned_tensors_are_those_of_the_pinned_file(published):
     assert sha256(published.download()) == published.sha256
     assert backbones.checked_file(replace(published, sha256="0" * 64)) == published.download()
@@ -126,7 +126,7 @@ def test_a_bundled_head_and_its_copies_are_held_to_its_hash(model, tmp_path, mon
         damaged = zeroed(model.head, tmp_path / "copy", *stretch)
         with pytest.raises(WeightsError, match=r"copy is damaged.*Copy it again"):
             cosodrt.load(weights=damaged, backend="torch", device="cpu")
-    monkeypatch.setitem(catalog.MODELS, model.name, replace(model, head=damaged))
+    monkeypatch.setitem(registry.MODELS, model.name, replace(model, head=damaged))
     with pytest.raises(WeightsError, match="Install cosodrt again"):
         cosodrt.load(model.name, backend="torch", device="cpu")
 
@@ -143,7 +143,7 @@ def test_any_flipped_bit_in_trained_weights_is_noticed(trained, place, bit):
 
 @pytest.mark.parametrize(("metadata", "zeros"), [({"training": json.dumps({"version": "0.3.0"})}, 100), (None, 5000)])
 def test_weights_with_no_checksum_load_unless_they_end_in_zeros(tmp_path, metadata, zeros):
-    state = load_file(catalog.find("coegnet-slim").head)
+    state = load_file(registry.find("coegnet-slim").head)
     save_file(state, tmp_path / "head", metadata)
     assert integrity.tensors_sha256(read_state(tmp_path / "head", "")) == integrity.tensors_sha256(state)
     with pytest.raises(WeightsError, match="ends in nothing but zeros"):

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from cosodrt.errors import WeightsError
-from cosodrt.models.onnx_prior import OnnxPrior
+from cosodrt.models.coegnet.onnx_prior import OnnxPrior
 
 SIZE = (32, 32)
 # Each of these turns `red`, which is N×1×H×W, into `saliency`.

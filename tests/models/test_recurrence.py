@@ -2,7 +2,7 @@ import pytest
 import torch
 from hypothesis import given
 
-from cosodrt.models.recurrence import translate
+from cosodrt.models.sacnet.recurrence import translate
 from tests.models.plain_recurrence import assert_translated, pyramids
 
 

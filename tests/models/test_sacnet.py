@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from cosodrt.errors import WeightsError
-from cosodrt.models.egnet import EGNet
-from cosodrt.models.sacnet import SACNet, from_state, is_state
+from cosodrt.models.egnet.network import EGNet
+from cosodrt.models.sacnet.network import SACNet, from_state, is_state
 from tests.models.sacnet_golden import assert_same_maps, golden_input, golden_map, golden_network
 
 

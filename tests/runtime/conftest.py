@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from cosodrt.runtime.selection import open_gpu
+from cosodrt.runtime.devices.selection import open_gpu
 from tests.runtime.emulation import EmulatedDevice
 
 

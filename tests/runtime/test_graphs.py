@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cosodrt.runtime.graphs import padded_length
-from cosodrt.runtime.selection import open_gpu
+from cosodrt.runtime.devices.cuda.graphs import padded_length
+from cosodrt.runtime.devices.selection import open_gpu
 
 
 @given(st.integers(1, 300), st.integers(0, 100))

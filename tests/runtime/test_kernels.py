@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cosodrt.manifest import MAX_SIDE, MIN_SIDE, Crf, Ranking
-from cosodrt.runtime import kernels
+from cosodrt.bundle.manifest import MAX_SIDE, MIN_SIDE, Crf, Ranking
 from cosodrt.runtime.arrays import unit_length
-from cosodrt.runtime.cpu import CpuOperations
+from cosodrt.runtime.devices.cpu import CpuOperations
+from cosodrt.runtime.devices.cuda import kernels
 from cosodrt.runtime.protocols import Axis
 from cosodrt.runtime.ranking import SeedGrid, neighbours_of
 
@@ -42,7 +42,7 @@ def distance(first, second):
 def blobs(size, count):
     """Soft probabilities that ignore the picture, so that the CRF has much to change."""
     coarse = noise(1, count, 6, 6)
-    return np.stack(LIBRARIES.enlarge(coarse, [size] * count)).astype(np.float32) / 255
+    return np.stack(LIBRARIES.upscale(coarse, [size] * count)).astype(np.float32) / 255
 
 
 @pytest.mark.parametrize("program", kernels.PROGRAMS, ids=lambda program: f"{program.file}{program.constants[:1]}")
@@ -63,9 +63,9 @@ def test_every_source_file_is_a_program():
     assert {path.name for path in folder.glob("*.cu")} == {program.file for program in kernels.PROGRAMS}
 
 
-def test_shrink_matches_opencv_on_textured_4k_frames(kernel_device):
+def test_downscale_matches_opencv_on_textured_4k_frames(kernel_device):
     frames = [noise(0, 2160, 3840, 3), np.tile(noise(1, 7, 5, 3), (549, 432, 1)), noise(2, 100, 5000, 3)]
-    error = distance(on(kernel_device, "shrink", frames, (256, 256)), LIBRARIES.shrink(frames, (256, 256)))
+    error = distance(on(kernel_device, "downscale", frames, (256, 256)), LIBRARIES.downscale(frames, (256, 256)))
     assert error.max() <= 1
     assert error[:2].mean() < 0.01
 
@@ -73,27 +73,29 @@ def test_shrink_matches_opencv_on_textured_4k_frames(kernel_device):
 @given(
     shapes=st.lists(st.tuples(sides, sides), min_size=1, max_size=3), size=st.tuples(sides, sides), bgr=st.booleans()
 )
-def test_shrink_matches_opencv_at_any_size(kernel_device, shapes, size, bgr):
+def test_downscale_matches_opencv_at_any_size(kernel_device, shapes, size, bgr):
     frames = [noise(index, *shape, 3) for index, shape in enumerate(shapes)]
-    assert distance(on(kernel_device, "shrink", frames, size, bgr), LIBRARIES.shrink(frames, size, bgr)).max() <= 1
+    assert (
+        distance(on(kernel_device, "downscale", frames, size, bgr), LIBRARIES.downscale(frames, size, bgr)).max() <= 1
+    )
 
 
-def test_shrink_reads_strided_frames_in_place(kernel_device):
+def test_downscale_reads_strided_frames_in_place(kernel_device):
     def views(planes):
         return [planes.transpose(1, 2, 0), planes.transpose(2, 1, 0)[::-1, 5::2]]
 
     planes = noise(0, 3, 80, 120)
     with kernel_device.working():
         found = kernel_device.download(
-            kernel_device.operations.shrink(views(kernel_device.xp.asarray(planes)), (32, 32))
+            kernel_device.operations.downscale(views(kernel_device.xp.asarray(planes)), (32, 32))
         )
-    assert distance(found, LIBRARIES.shrink(views(planes), (32, 32))).max() <= 1
+    assert distance(found, LIBRARIES.downscale(views(planes), (32, 32))).max() <= 1
 
 
 @given(sizes=st.lists(st.tuples(sides, sides), min_size=1, max_size=3), small=st.tuples(sides, sides))
-def test_enlarge_matches_opencv_at_any_size(kernel_device, sizes, small):
+def test_upscale_matches_opencv_at_any_size(kernel_device, sizes, small):
     maps = noise(0, len(sizes), *small)
-    for found, expected in zip(on(kernel_device, "enlarge", maps, sizes), LIBRARIES.enlarge(maps, sizes), strict=True):
+    for found, expected in zip(on(kernel_device, "upscale", maps, sizes), LIBRARIES.upscale(maps, sizes), strict=True):
         assert found.shape == expected.shape
         assert distance(found, expected).max() <= 1
 
@@ -142,10 +144,10 @@ def test_resample_matches_the_matrix_products(kernel_device, old, new):
 
 def test_resizes_take_more_frames_than_one_launch_holds(kernel_device):
     frames = [noise(index, 5 + index, 9, 3) for index in range(kernels.TABLE_ROWS + 3)]
-    small = on(kernel_device, "shrink", frames, (4, 4), True)
-    assert distance(small, LIBRARIES.shrink(frames, (4, 4), True)).max() <= 1
+    small = on(kernel_device, "downscale", frames, (4, 4), True)
+    assert distance(small, LIBRARIES.downscale(frames, (4, 4), True)).max() <= 1
     maps, sizes = np.ascontiguousarray(small[..., 0]), [frame.shape[:2] for frame in frames]
-    pairs = zip(on(kernel_device, "enlarge", maps, sizes), LIBRARIES.enlarge(maps, sizes), strict=True)
+    pairs = zip(on(kernel_device, "upscale", maps, sizes), LIBRARIES.upscale(maps, sizes), strict=True)
     assert max(distance(*pair).max() for pair in pairs) <= 1
 
 
@@ -162,7 +164,7 @@ def test_seeds_are_scikit_images_and_fit_the_kernels(height, width, superpixels)
 
 @pytest.mark.parametrize("size", [(256, 256), (75, 130)])
 def test_superpixels_match_scikit_image(kernel_device, cups, size):
-    image = LIBRARIES.shrink([*cups[:2], np.full((9, 9, 3), 255, np.uint8)], size)
+    image = LIBRARIES.downscale([*cups[:2], np.full((9, 9, 3), 255, np.uint8)], size)
     labels, areas, colours = on(kernel_device, "superpixels", image, Ranking())
     expected = LIBRARIES.superpixels(image, Ranking())
     assert (labels == expected.labels).mean((1, 2)).min() > 0.99
@@ -190,7 +192,7 @@ def test_solve_matches_lapack(kernel_device, size):
 )
 @pytest.mark.parametrize("size", [(256, 256), (51, 77)])
 def test_crf_matches_pydensecrf(kernel_device, cups, size, settings):
-    image = LIBRARIES.shrink([cups[0], noise(0, *size, 3), np.full((9, 9, 3), 255, np.uint8)], size)
+    image = LIBRARIES.downscale([cups[0], noise(0, *size, 3), np.full((9, 9, 3), 255, np.uint8)], size)
     probability = blobs(size, 3)
     found, expected = (
         on(kernel_device, "crf", image, probability, settings),
@@ -202,7 +204,7 @@ def test_crf_matches_pydensecrf(kernel_device, cups, size, settings):
 
 
 def test_crf_is_the_same_in_pieces(kernel_device, cups, monkeypatch):
-    arguments = LIBRARIES.shrink(cups, (40, 40)), blobs((40, 40), 5), Crf()
+    arguments = LIBRARIES.downscale(cups, (40, 40)), blobs((40, 40), 5), Crf()
     whole = on(kernel_device, "crf", *arguments)
-    monkeypatch.setattr("cosodrt.runtime.kernels.crf._BATCH_PIXELS", 2 * 40 * 40)
+    monkeypatch.setattr("cosodrt.runtime.devices.cuda.kernels.crf._BATCH_PIXELS", 2 * 40 * 40)
     assert np.allclose(on(kernel_device, "crf", *arguments), whole, atol=1e-4)

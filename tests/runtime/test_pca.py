@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cosodrt.catalog import MODELS
+from cosodrt.bundle.manifest import Grouping
 from cosodrt.images import opencv
-from cosodrt.manifest import Grouping
+from cosodrt.models.registry import MODELS
 from cosodrt.runtime import pca
 from cosodrt.runtime.arrays import resample, unit_length
 

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cosodrt.catalog import MODELS
-from cosodrt.manifest import Grouping
+from cosodrt.bundle.manifest import Grouping
+from cosodrt.models.registry import MODELS
 from cosodrt.runtime import pca
 from tests.runtime.test_pca import PLAIN, group, two_kinds
 
@@ -69,5 +69,5 @@ def test_an_axis_outlives_the_next_fit_and_is_the_same_each_time(kernel_device):
 
 @pytest.mark.parametrize("most_bytes", [1, 1 << 20], ids=["products", "kernels"])
 def test_a_group_of_many_images_on_either_path(kernel_device, monkeypatch, most_bytes):
-    monkeypatch.setattr("cosodrt.runtime.kernels.operations._MOST_FIT_BYTES", most_bytes)
+    monkeypatch.setattr("cosodrt.runtime.devices.cuda.kernels.operations._MOST_FIT_BYTES", most_bytes)
     assert_same(*both(kernel_device, *group(0, [(0, 1 + index % 9) for index in range(260)])[:2], PLAIN, 100))

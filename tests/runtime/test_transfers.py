@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from cosodrt.runtime.selection import open_gpu
-from cosodrt.runtime.transfers import Layout, start_copying
+from cosodrt.runtime.devices.cuda.transfers import Layout, start_copying
+from cosodrt.runtime.devices.selection import open_gpu
 
 
 @given(st.lists(arrays("u1", array_shapes(max_side=9)), min_size=1))
@@ -41,7 +41,7 @@ def keep_busy(cupy):
 def queue_maps(device, frames, on_gpu):
     """Each frame's first channel becomes its map."""
     with device.uploaded(frames) as pixels:
-        maps = device.xp.ascontiguousarray(device.operations.shrink(pixels, (8, 8))[..., 0])
+        maps = device.xp.ascontiguousarray(device.operations.downscale(pixels, (8, 8))[..., 0])
     report = device.xp.full((2, len(frames)), len(frames), np.float32)
     return device.deliver(maps, [frame.shape[:2] for frame in frames], on_gpu, report)
 

@@ -7,10 +7,10 @@ import shutil
 import numpy as np
 import pytest
 
-from cosodrt import extras
-from cosodrt.bundle import open_bundle
+from cosodrt.bundle.folder import open_bundle
 from cosodrt.errors import InputError
 from cosodrt.serving import triton_model
+from cosodrt.system import extras
 
 
 def packages(repository):

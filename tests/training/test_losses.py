@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from cosodrt import catalog
+from cosodrt.models import registry
 from cosodrt.runtime import pca
 from cosodrt.training import groups, losses
 
@@ -53,7 +53,7 @@ def test_a_training_groups_axis_is_the_runtimes(seed, size):
     generator = torch.Generator().manual_seed(seed)
     kinds = torch.randn(2, 64, generator=generator)
     rows = F.normalize(kinds[[0] * 11 + [1] * 5] + torch.randn(8, 16, 64, generator=generator), dim=2)
-    grouping, members = catalog.find("coeg-dino").grouping, rows[:size].numpy().reshape(size, 4, 4, 64)
+    grouping, members = registry.find("coeg-dino").grouping, rows[:size].numpy().reshape(size, 4, 4, 64)
     expected = pca.fit(np, lambda: [(members, np.ones((size, 4, 4), np.float32))], grouping).direction
     found = groups.group_axes(
         rows[None], (torch.arange(8) < size).float()[None, :, None].expand(1, 8, 16), grouping.rounds

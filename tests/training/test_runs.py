@@ -11,8 +11,8 @@ from filelock import FileLock
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
-from cosodrt import catalog
 from cosodrt.errors import InputError, NumericalError, WeightsError
+from cosodrt.models import registry
 from cosodrt.training import loop, losses
 from cosodrt.training.session import train
 from cosodrt.training.settings import Settings
@@ -44,7 +44,7 @@ def test_the_command_prints_scores_and_leaves_only_the_weights(cli, data, output
     assert "7 images, with 1 held out: device cpu" in result.stderr
     assert "facebook/dinov2-small" in result.stderr
     assert set(output.parent.iterdir()) == {*data, output}
-    assert catalog.model_for(output).name == "coeg-dino"
+    assert registry.model_for(output).name == "coeg-dino"
 
 
 def test_a_stopped_run_resumes_to_the_same_weights(data, output, tmp_path, monkeypatch):
@@ -134,7 +134,7 @@ def test_bad_data_is_named_and_nothing_is_written(cli, data, output, spoil, name
         ("coeg-dino", ["--rate", "nan"], "--rate is nan"),
         ("coeg-dino", ["--validation", 1], "--validation is 1"),
         ("coeg-dino", ["--weights", "absent"], "absent are not a file"),
-        ("coeg-dino", ["--weights", catalog.find("coegnet-slim").head], "a coeg-dino head"),
+        ("coeg-dino", ["--weights", registry.find("coegnet-slim").head], "a coeg-dino head"),
         ("coeg-dino", ["--device", "cuda:99"], "--device cpu"),
         ("coeg-dino", ["--precision", "int8"], "expected auto"),
     ],

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from cosodrt.runtime.cpu import CpuDevice
-from cosodrt.runtime.kernels.launcher import Launcher
-from cosodrt.runtime.kernels.operations import KernelOperations
+from cosodrt.runtime.devices.cpu import CpuDevice
+from cosodrt.runtime.devices.cuda.kernels.launcher import Launcher
+from cosodrt.runtime.devices.cuda.kernels.operations import KernelOperations
 
 
 @functools.cache

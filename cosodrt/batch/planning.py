@@ -1,0 +1,128 @@
+"""Turning groups into tasks, and refusing outputs that would do harm before a model loads."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from cosodrt.batch.groups import Group
+from cosodrt.batch.outputs import SUBFOLDERS, Outputs, Wanted
+from cosodrt.errors import InputError
+from cosodrt.io.files import check_can_hold_outputs
+from cosodrt.io.ownership import Claim, hash_of_live_source, hash_paths
+from cosodrt.masks import pair_by_stem
+from cosodrt.runtime.state import GroupState
+
+
+@dataclass(frozen=True)
+class Task:
+    """One group's work. It can be sent to another process."""
+
+    outputs: Outputs
+    priors: tuple[Path, ...] | None = None
+    state: GroupState | None = None
+    skip_unreadable: bool = False
+    reads_a_pipe: bool = False
+    """Then its inputs can be read only once, and are never the same as an earlier run's."""
+
+    @property
+    def group(self) -> Group:
+        return self.outputs.group
+
+
+class _Inputs:
+    """Knows where a run's input files really are. Each folder is listed once, in place of a question for each file."""
+
+    def __init__(self, paths: Iterable[Path]) -> None:
+        self.real_paths: dict[Path, str] = {}
+        self.pipes: set[Path] = set()
+        self.folders: set[str] = set()
+        """The real paths of the folders in which the inputs were named."""
+        self._by_real_folder: dict[str, dict[str, Path]] = defaultdict(dict)
+        by_folder = defaultdict(list)
+        for path in paths:
+            by_folder[os.path.split(path)[0]].append(path)
+        for folder, members in by_folder.items():
+            self._add(os.path.realpath(folder), members)
+
+    def _add(self, folder: str, paths: Sequence[Path]) -> None:
+        self.folders.add(folder)
+        plain = _plain_files(folder)
+        for path in paths:
+            if (name := path.name) in plain:
+                real_folder = folder
+            else:
+                real_folder, name = os.path.split(os.path.realpath(path))
+                if path.exists() and not path.is_file():
+                    self.pipes.add(path)
+            self.real_paths[path] = f"{real_folder}/{name}"
+            self._by_real_folder[real_folder][name] = path
+
+    def inside(self, folder: Path) -> dict[str, Path]:
+        """The inputs whose data lies in a folder, by their names there."""
+        return self._by_real_folder.get(os.path.realpath(folder), {}) if os.path.lexists(folder) else {}
+
+
+def _plain_files(folder: str) -> set[str]:
+    """The names in a folder that are known to be neither links nor pipes."""
+    try:
+        with os.scandir(folder) as entries:
+            return {entry.name for entry in entries if entry.is_file(follow_symlinks=False)}
+    except OSError:
+        return set()
+
+
+def _claim(group: Group, inputs: _Inputs, overwrite: bool) -> Claim:
+    """A folder stays the same input when photographs in it are added, edited or removed."""
+    real_paths = [inputs.real_paths[path] for path in group.images]
+    if inputs.pipes and not inputs.pipes.isdisjoint(group.images):
+        return Claim(hash_of_live_source(), overwrite, tuple(hash_of_live_source() for _ in real_paths))
+    given = [os.path.realpath(group.folder)] if group.folder else real_paths
+    return Claim(hash_paths(given), overwrite, tuple(hash_paths([path]) for path in real_paths))
+
+
+def _plan_outputs(group: Group, folder: Path, wanted: Wanted, inputs: _Inputs, overwrite: bool) -> Outputs:
+    claim = _claim(group, inputs, overwrite)
+    outputs = Outputs(group, folder, wanted, claim)
+    inside = {
+        outputs.path(subfolder, name): given
+        for subfolder in ("", *SUBFOLDERS)
+        for name, given in inputs.inside(folder / subfolder).items()
+    }
+    for place in outputs.folders() if group.images else ():
+        check_can_hold_outputs(place)
+        if os.path.realpath(place) in inputs.folders:
+            raise InputError(
+                f"Outputs would go to {place}, among the inputs, and could replace them. "
+                "Choose another folder with -o; a new one inside it will do."
+            )
+    if inside and (path := next(filter(inside.__contains__, outputs.paths()), None)):
+        raise InputError(f"The output {path} would replace the input {inside[path]}. Choose another folder with -o.")
+    return Outputs(group, folder, wanted, claim, frozenset(inside))
+
+
+def plan_tasks(
+    groups: Sequence[Group],
+    out: Path,
+    wanted: Wanted,
+    *,
+    prior_maps: Path | None = None,
+    state: GroupState | None = None,
+    skip_unreadable: bool = False,
+    overwrite: bool = False,
+) -> list[Task]:
+    """Make one task for each group. Missing priors, and outputs that may not be written, are refused here."""
+    priors = [
+        tuple(pair_by_stem(group.images, prior_maps / group.name, "prior map")) if prior_maps and group.images else None
+        for group in groups
+    ]
+    files = [(*group.images, *(maps or ())) for group, maps in zip(groups, priors, strict=True)]
+    inputs = _Inputs(path for paths in files for path in paths)
+    tasks = []
+    for group, maps, paths in zip(groups, priors, files, strict=True):
+        outputs = _plan_outputs(group, out / group.name, wanted if group.images else Wanted(), inputs, overwrite)
+        if not overwrite:
+            outputs.superseded()
+        tasks.append(Task(outputs, maps, state, skip_unreadable, not inputs.pipes.isdisjoint(paths)))
+    return tasks

@@ -1,0 +1,174 @@
+"""Remembering which groups are finished, so that `--resume` can skip them.
+
+Every run leaves a record of each finished group in the cache. A record holds hashes of what went in and of what was
+written, and both are computed again before a group is skipped. So a lost or stale record only ever costs time.
+"""
+
+import functools
+import hashlib
+import logging
+import threading
+from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from cosodrt import __version__
+from cosodrt.batch.planning import Task
+from cosodrt.batch.running import GroupReport, ImageReport, run_task
+from cosodrt.batch.threads import file_threads
+from cosodrt.errors import InputError
+from cosodrt.io import cache
+from cosodrt.io.files import remove_abandoned, sha256
+from cosodrt.runtime.pipeline import Pipeline
+
+logger = logging.getLogger(__name__)
+_FILES_PER_JOB = 32  # Fewer files than this are hashed sooner than another thread could be told to.
+
+
+class Record(msgspec.Struct, frozen=True):
+    given: str
+    """A hash of the inputs' names and contents, the model and the settings."""
+    written: str
+    """A hash of the output files."""
+    images: list[tuple[bool, float | None]]
+    """Whether each map is empty, and its presence."""
+    ambiguous: bool
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    report: GroupReport
+    record: Record | None = None
+    """Set if the group has just been finished."""
+    skipped: bool = False
+    removed: int = 0
+    """How many stale results of earlier runs were removed."""
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()
+
+
+def _hash_each(paths: Iterable[Path]) -> list[str | None]:
+    hashes: list[str | None] = []
+    for path in paths:
+        try:
+            hashes.append(sha256(path))
+        except OSError:
+            hashes.append(None)
+    return hashes
+
+
+def _contents(paths: Sequence[Path]) -> list[str | None]:
+    """Hash each file. None stands for one that is missing or unreadable."""
+    if len(paths) <= _FILES_PER_JOB:
+        return _hash_each(paths)
+    parts = (paths[start : start + _FILES_PER_JOB] for start in range(0, len(paths), _FILES_PER_JOB))
+    return [content for part in file_threads().map(_hash_each, parts) for content in part]
+
+
+def _given(pipeline: Pipeline, task: Task) -> str | None:
+    """Hash all that decides the outputs. None means that an input is unreadable, or a pipe that this would drain."""
+    if task.reads_a_pipe or None in (contents := _contents([*task.group.images, *(task.priors or ())])):
+        return None
+    model = pipeline.stages.method, pipeline.backend, pipeline.precision, msgspec.json.encode(task.state)
+    names = [path.name for path in task.group.images]
+    return _digest(__version__, model, task.outputs.wanted, task.outputs.claim.inputs, names, contents)
+
+
+def _is_intact(task: Task, earlier: Record) -> bool:
+    """Whether the folder still holds what the earlier run wrote, and nothing stale from a run since."""
+    paths = list(task.outputs.paths())
+    try:
+        if not task.outputs.superseded().issubset(paths):
+            return False
+    except (InputError, OSError):
+        return False
+    return earlier.written == _digest(_contents(list(map(Path, paths))))
+
+
+def _place(task: Task) -> Path:
+    return cache.root() / "finished" / f"{_digest(str(task.outputs.folder.resolve()), task.outputs.names)}.json"
+
+
+def recall(task: Task) -> Record | None:
+    try:
+        return msgspec.json.decode(_place(task).read_bytes(), type=Record)
+    except (OSError, UnicodeDecodeError, msgspec.DecodeError):
+        return None
+
+
+@functools.cache
+def _warn_once(folder: Path, reason: str | None) -> None:
+    logger.warning("Cannot note finished groups in %s (%s), so --resume will do them again.", folder, reason)
+
+
+def remember(task: Task, outcome: Outcome) -> None:
+    """A record is written in place, which is cheaper than renaming it. One that is cut short is simply not used."""
+    if outcome.record is None:
+        return
+    place, record = _place(task), msgspec.json.encode(outcome.record)
+    try:
+        if not place.parent.is_dir():
+            place.parent.mkdir(parents=True, exist_ok=True)
+        place.write_bytes(record)
+    except OSError as error:
+        _warn_once(cache.root(), error.strerror)
+
+
+def run_or_skip(
+    pipeline: Pipeline, task: Task, earlier: Record | None, advance: Callable[[float], None] = lambda _: None
+) -> Outcome:
+    """Run a group, unless `earlier` still holds. A group that lost an image on the way does not count as finished."""
+    files = task.group.images
+    # The inputs are hashed first, so that a file which changes during the run is not taken for done.
+    given = _given(pipeline, task)
+    if earlier and earlier.given == given and _is_intact(task, earlier):
+        for folder in task.outputs.folders():
+            remove_abandoned(folder)
+        advance(len(files))
+        images = [
+            ImageReport(str(file), task.outputs.map(index), *found)
+            for index, (file, found) in enumerate(zip(files, earlier.images, strict=True))
+        ]
+        return Outcome(GroupReport(str(task.group), images, earlier.ambiguous, earlier.warnings), skipped=True)
+    report, writer = run_task(pipeline, task, advance)
+    if given is None or report.error is not None or len(report.images) < len(files):
+        return Outcome(report, removed=writer.removed)
+    found = [(image.empty, image.presence) for image in report.images]
+    warnings = [warning.encode(errors="backslashreplace").decode() for warning in report.warnings]
+    written = _digest(list(map(writer.hashes.get, task.outputs.paths())))
+    return Outcome(report, Record(given, written, found, report.ambiguous, warnings), removed=writer.removed)
+
+
+def groups_at_once(on_gpu: bool) -> int:
+    """How many groups one pipeline needs in flight, so that decoding and writing overlap with inference."""
+    return 4 if on_gpu else 2
+
+
+def run_here(
+    pipeline: Pipeline, tasks: Sequence[Task], resume: bool, advance: Callable[[float], None] = lambda _: None
+) -> Generator[Outcome, None, None]:
+    """Outcomes in the order of `tasks`. Closing the iterator stops the work after the present batch."""
+    stopped = threading.Event()
+
+    def advance_or_stop(amount: float) -> None:
+        if stopped.is_set():
+            raise CancelledError
+        advance(amount)
+
+    def run(task: Task) -> Outcome:
+        outcome = run_or_skip(pipeline, task, recall(task) if resume else None, advance_or_stop)
+        remember(task, outcome)
+        return outcome
+
+    groups = ThreadPoolExecutor(groups_at_once(pipeline.stages.device.gpu is not None))
+    try:
+        yield from groups.map(run, tasks)
+    finally:
+        stopped.set()
+        groups.shutdown(cancel_futures=True)

@@ -1,0 +1,156 @@
+"""Running one group from files to files. Decoding, inference and writing overlap."""
+
+import collections
+import itertools
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import Future, wait
+from contextlib import closing
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from cosodrt import results
+from cosodrt.batch.outputs import SHEET_IMAGES
+from cosodrt.batch.planning import Task
+from cosodrt.batch.threads import file_threads
+from cosodrt.batch.writing import GroupWriter
+from cosodrt.errors import CosodrtError
+from cosodrt.runtime.pipeline import Observer, Pipeline, Prediction
+
+_ENCODE_SHARE = 0.8  # This share of an image's time passes before its map exists. It drives the progress bar.
+_WAITING_PIXELS = 100_000_000  # One group's maps that are yet to be written hold at most this many.
+# Handing a job to a thread costs as much Python work as writing a small map does, so small maps go in parcels.
+_PARCEL_MAPS, _PARCEL_PIXELS = 4, 1_000_000
+
+
+@dataclass(frozen=True)
+class ImageReport:
+    image: str
+    map: str
+    empty: bool
+    presence: float | None
+
+
+@dataclass
+class GroupReport:
+    group: str
+    images: list[ImageReport] = field(default_factory=list)
+    ambiguous: bool = False
+    warnings: list[str] = field(default_factory=list)
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class _Written:
+    """An image whose own files are written, with its parts of the group's summaries where those are wanted."""
+
+    prediction: Prediction
+    box: results.Box | None
+    sheet_column: np.ndarray | None
+
+
+def _parcels(predictions: Iterator[Prediction]) -> Iterator[tuple[list[Prediction], int]]:
+    """Gather a few predictions at a time, and count their maps' pixels."""
+    parcel: list[Prediction] = []
+    pixels = 0
+    for prediction in predictions:
+        parcel.append(prediction)
+        pixels += prediction.map.size
+        if len(parcel) == _PARCEL_MAPS or pixels >= _PARCEL_PIXELS:
+            yield parcel, pixels
+            parcel, pixels = [], 0
+    if parcel:
+        yield parcel, pixels
+
+
+def _write_on_threads(
+    writer: GroupWriter, predictions: Iterator[Prediction], with_boxes: bool
+) -> Generator[list[_Written], None, None]:
+    """Yield the predictions in order, a few at a time, once their files are written."""
+
+    def write(parcel: Sequence[Prediction]) -> list[_Written]:
+        written = []
+        for found in parcel:
+            box = results.box(found.map) if with_boxes and not found.empty else None
+            written.append(_Written(found, box, writer.write_image(found.index, found.map)))
+        return written
+
+    threads = file_threads()
+    waiting: collections.deque[tuple[Future[list[_Written]], int]] = collections.deque()
+    waiting_pixels = 0
+    try:
+        for parcel, pixels in _parcels(predictions):
+            waiting.append((threads.submit(write, parcel), pixels))
+            waiting_pixels += pixels
+            while len(waiting) > 2 * threads.count or waiting_pixels > _WAITING_PIXELS:
+                yield waiting[0][0].result()
+                waiting_pixels -= waiting.popleft()[1]
+        while waiting:
+            yield waiting[0][0].result()
+            waiting.popleft()
+    finally:
+        if waiting:  # No thread may go on writing once the folder is released.
+            wait([job for job, _ in waiting if not job.cancel()])
+
+
+def _write_group(
+    writer: GroupWriter,
+    task: Task,
+    predictions: Iterator[Prediction],
+    report: GroupReport,
+    advance: Callable[[float], None],
+) -> None:
+    outputs, files = task.outputs, task.group.images
+    boxes: list[dict[str, object]] = []
+    columns: list[np.ndarray] = []
+    left_out = set(range(len(files)))
+    with closing(_write_on_threads(writer, predictions, outputs.wanted.boxes)) as parcels:
+        for parcel in parcels:
+            for written in parcel:
+                found = written.prediction
+                file = files[found.index]
+                if outputs.wanted.boxes:
+                    height, width = found.map.shape
+                    boxes.append({"image": file.name, "width": width, "height": height, "box": written.box})
+                if written.sheet_column is not None:
+                    columns.append(written.sheet_column)
+                    if len(columns) == SHEET_IMAGES:
+                        writer.write_sheet(len(report.images) // SHEET_IMAGES, columns)
+                        columns = []
+                report.images.append(ImageReport(str(file), outputs.map(found.index), found.empty, found.presence))
+                report.ambiguous = found.ambiguous
+                left_out.remove(found.index)
+            advance((1 - _ENCODE_SHARE) * len(parcel))
+    writer.discard(left_out)
+    if columns:
+        writer.write_sheet(len(report.images) // SHEET_IMAGES, columns)
+    if outputs.wanted.boxes:
+        writer.write_boxes(boxes)
+
+
+def run_task(
+    pipeline: Pipeline, task: Task, advance: Callable[[float], None] = lambda _: None
+) -> tuple[GroupReport, GroupWriter]:
+    """Return the group's report, and the closed writer, which knows what was written and removed.
+
+    A failure goes into the report, so that other groups carry on. `advance` counts images.
+    """
+    files, report = task.group.images, GroupReport(str(task.group))
+    writer = GroupWriter(task.outputs, while_waiting=lambda: advance(0))
+    observer = Observer(
+        report.warnings.append,
+        lambda count: advance(_ENCODE_SHARE * count),
+        (lambda error: report.warnings.append(f"Skipped: {error}")) if task.skip_unreadable else None,
+    )
+    if renamed := [name for name, file in zip(task.outputs.names, files, strict=True) if name != f"{file.stem}.png"]:
+        report.warnings.append(f"Some images share a name, so their maps keep the extension: {', '.join(renamed)}.")
+    try:
+        predictions = pipeline.iter_predict(files, state=task.state, priors=task.priors, observer=observer)
+        first = next(predictions)  # A group that fails before it has a map leaves the earlier results as they are.
+        with writer:
+            _write_group(writer, task, itertools.chain([first], predictions), report, advance)
+    except (CosodrtError, OSError) as error:
+        report.error = str(error)
+    except MemoryError:
+        report.error = "Memory ran out. Give it more, lower --max-batch, or scale the largest images down."
+    return report, writer

@@ -1,0 +1,1 @@
+"""Timing a pipeline through its public calls, beside a baseline in eager PyTorch."""

@@ -1,0 +1,29 @@
+"""Which engines this user built, and which have passed their check. An engine is native code."""
+
+import hashlib
+import os
+from pathlib import Path
+from typing import Literal
+
+from cosodrt.io import cache
+
+Fact = Literal["built", "checked-in-every-profile"]
+
+
+def digest(plan: bytes | memoryview) -> str:
+    return hashlib.sha256(plan).hexdigest()
+
+
+def _entry(plan_digest: str, fact: Fact) -> Path:
+    return cache.root() / "ledger" / f"{plan_digest}.{os.getuid()}.{fact}"
+
+
+def record(plan_digest: str, fact: Fact) -> None:
+    cache.folder("ledger")
+    _entry(plan_digest, fact).touch()
+
+
+def holds(plan_digest: str, fact: Fact) -> bool:
+    """In a cache that several users share, only this user's own entries count."""
+    entry = _entry(plan_digest, fact)
+    return entry.exists() and entry.lstat().st_uid == os.getuid()

@@ -1,0 +1,1 @@
+"""Rewrites of ONNX graphs. They need no PyTorch, so export, calibration and the runtime share them."""

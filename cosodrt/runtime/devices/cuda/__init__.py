@@ -1,0 +1,1 @@
+"""A GPU, driven through CuPy."""

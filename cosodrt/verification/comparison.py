@@ -1,0 +1,151 @@
+"""Running a pipeline as `predict` does, and holding every tensor on its way to a recording."""
+
+import collections
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from cosodrt import images, masks
+from cosodrt.benchmark.profiling import predict_quietly
+from cosodrt.evaluation.folders import fit_to_mask
+from cosodrt.evaluation.metrics import Tally, score
+from cosodrt.runtime.arrays import sigmoid
+from cosodrt.runtime.pipeline import Observer, Pipeline
+from cosodrt.runtime.protocols import Array, Axis, Tensors
+from cosodrt.runtime.reference import outputs_of, relative_error
+from cosodrt.runtime.stages import GUIDES, Stages
+from cosodrt.verification import oracles
+from cosodrt.verification.checks import GRAPH, OUTPUT_STAGES, RESIZE, UPSCALING, Check
+from cosodrt.verification.findings import Case, Findings
+from cosodrt.verification.preprocessing import levels_apart, resize_error
+from cosodrt.verification.recording import RecordedGroup, read_tensors
+
+_PICTURE_SIDE = 320
+
+
+class _Watched(Stages):
+    """Keeps each batch's tensors until they have been compared, and lets values that are not finite through."""
+
+    def __init__(self, stages: Stages, recorded: Sequence[Path]) -> None:
+        super().__init__(stages.method, stages.runners, stages.device)
+        self._recorded = iter(recorded)
+        self.resize_errors: collections.deque[int] = collections.deque()
+        self.decoded: collections.deque[Tensors] = collections.deque()
+
+    def _without_rounding(self, frame: np.ndarray) -> np.ndarray:
+        """The reference's pixels if these are as good, so that a tie's rounding is not blamed on a network."""
+        expected = read_tensors(next(self._recorded))["image"]
+        self.resize_errors.append(error := int(levels_apart(frame, expected).max()))
+        return expected if error <= RESIZE.tolerance else frame
+
+    def encode(self, image: Array, prior: Array | None = None) -> Tensors:
+        frames = np.stack([self._without_rounding(frame) for frame in self.device.download(image)])
+        tensors = super().encode(self.device.xp.asarray(frames), prior)
+        tensors["finite"][:] = True
+        return tensors
+
+    def decode(self, encoded: Mapping[str, Array], axis: Axis | None) -> Tensors:
+        tensors = super().decode(encoded, axis)
+        tensors["finite"][:] = True
+        batch = {name: self.device.download(tensor) for name, tensor in tensors.items()}
+        shared = {} if axis is None else {"axis": self.device.download(axis.direction)}
+        for index in range(len(batch["image"])):
+            self.decoded.append({name: tensor[index] for name, tensor in batch.items()} | shared)
+        return tensors
+
+
+def draw_case(image: np.ndarray, reference: np.ndarray, result: np.ndarray) -> Case:
+    scale = _PICTURE_SIDE / max(result.shape)
+    size = max(1, round(result.shape[1] * scale)), max(1, round(result.shape[0] * scale))
+    pictures = (image, reference, result, levels_apart(result, reference))
+    return Case(*(np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR)) for pixels in pictures))
+
+
+def map_error(found: np.ndarray, expected: np.ndarray) -> float:
+    return float(levels_apart(found, expected).mean()) / 255
+
+
+class Comparison:
+    def __init__(self, pipeline: Pipeline, checks: Mapping[str, Check], findings: Findings) -> None:
+        self._pipeline, self._checks, self._findings = pipeline, checks, findings
+        self._tallies = Tally(), Tally()
+
+    def _head_alone(self, found: Tensors, expected: Tensors) -> Tensors:
+        """What a head gives for the reference's attention. An uncertain axis is no fault of the head's."""
+        stages = self._pipeline.stages
+        for runner in stages.runners.values():
+            if "attention" in runner.inputs:
+                inputs = {name: (expected if name in GUIDES else found)[name][None] for name in runner.inputs}
+                return {name: output[0] for name, output in outputs_of(runner, stages.device, inputs).items()}
+        return {}
+
+    def _compare_tensors(self, found: Tensors, expected: Tensors, image: str) -> None:
+        found = found | self._head_alone(found, expected)
+        errors = {
+            name: relative_error(found[name][None], expected[name][None])[0] for name in OUTPUT_STAGES if name in found
+        }
+        if "axis" in expected:
+            errors["attention"] = np.sqrt(np.mean((found["attention"] - expected["attention"]) ** 2))
+        if "gate" in expected:
+            errors["gate"] = np.mean(np.abs(found["gate"] - expected["gate"]) * sigmoid(np, expected["prior"]))
+        if "crf" in self._checks:
+            errors["crf"] = map_error(found["map"], expected["map"])
+        for name, error in errors.items():
+            self._findings.add(self._checks[name], error, image)
+
+    def _score(self, group: str, maps: Sequence[np.ndarray], photo: Path, truth: Path) -> None:
+        mask = masks.read_mask(truth)
+        for tally, saliency in zip(self._tallies, maps, strict=True):
+            tally.add(group, score(fit_to_mask(saliency, (mask.shape[0], mask.shape[1]), photo), mask))
+
+    def add_group(self, one: RecordedGroup, truths: Sequence[Path] | None, advance: Callable[[float], None]) -> None:
+        """`advance` counts images."""
+        pipeline, findings, group = self._pipeline, self._findings, one.group
+        stages = _Watched(pipeline.stages, one.tensors)
+        watched = pipeline.with_stages(stages)
+        prefix = f"{group.name}/" if group.name else ""
+        names = [path.name for path in group.images]
+        repeated = len(set(names)) < len(names)
+        observer = Observer(warn=lambda note: findings.notes.append(f"{group.name}: {note}" if prefix else note))
+        for prediction in watched.iter_predict(one.photos, observer=observer):
+            index, result = prediction.index, prediction.map
+            image = prefix + names[index] + (f" (image {index + 1})" if repeated else "")
+            found, expected = stages.decoded.popleft(), read_tensors(one.tensors[index])
+            pixels = images.read_photo(one.photos[index], pipeline.size, pipeline.reader.bit_depth).pixels
+            on_device = resize_error(stages.device, pixels, expected["image"])
+            findings.add(RESIZE, max(stages.resize_errors.popleft(), on_device), image)
+            if "axis" in expected and index == 0:
+                distance = float(np.linalg.norm(found["axis"] - expected["axis"]))
+                findings.add(self._checks["axis"], distance, f"the group {group.name}".strip())
+            self._compare_tensors(found, expected, image)
+
+            reference = oracles.upscale(expected["map"], result.shape)
+            findings.add(self._checks["map"], error := map_error(result, reference), image)
+            findings.add(UPSCALING, levels_apart(result, oracles.upscale(found["map"], result.shape)).max(), image)
+            findings.offer(image, error, functools.partial(draw_case, pixels, reference, result))
+            if truths:
+                self._score(group.name, (reference, result), group.images[index], truths[index])
+            findings.images += 1
+            advance(1)
+
+    def compare_graphs(self, one: RecordedGroup) -> None:
+        """Hold the CUDA graph that `predict` replays for one batch to the same work, queued step by step."""
+        pipeline = self._pipeline
+        photos = one.photos[: pipeline.max_batch]
+        expected = predict_quietly(pipeline.with_stages(pipeline.stages), photos)
+        for _ in range(2):  # these run plainly and record, in another order than the replay then gets
+            predict_quietly(pipeline, photos[::-1])
+        for photo, replayed, plain in zip(photos, predict_quietly(pipeline, photos), expected, strict=True):
+            self._findings.add(GRAPH, map_error(replayed.map, plain.map), photo.name)
+
+    def finish(self) -> None:
+        if not self._tallies[0].counts:
+            return
+        before, after = (tally.overall().summary() for tally in self._tallies)
+        for name in before:
+            self._findings.metrics[name] = before[name], after[name]
+            if name in self._checks:
+                self._findings.add(self._checks[name], before[name] - after[name], "the mean of all groups")

@@ -1,0 +1,88 @@
+"""Steps of the runtime, worked out another way.
+
+Both sides of a comparison would otherwise run the same resize and the same solver, and agree on their faults.
+"""
+
+from collections.abc import Iterable, Iterator
+from itertools import repeat
+
+import numpy as np
+
+from cosodrt.bundle.manifest import Grouping
+from cosodrt.images import Size, opencv
+from cosodrt.runtime.pca import AGREEMENT_FLOOR, OWN_SHARE
+from cosodrt.runtime.protocols import Axis, Chunks
+
+
+def noise(size: Size) -> np.ndarray:
+    """A frame on which the smallest shift, blur or change of colour shows. The same on every machine."""
+    return np.random.RandomState(0).randint(0, 256, (*size, 3), np.uint8)
+
+
+def _row_means(rows: np.ndarray, count: int) -> np.ndarray:
+    """`count` equal bands of the rows, each as its mean. Only one band at a time is held as floats."""
+    edges = np.arange(count + 1) * len(rows) / count
+    means = np.empty((count, *rows.shape[1:]))
+    for index in range(count):
+        top, bottom = edges[index : index + 2]
+        first, end = int(top), int(np.ceil(bottom))
+        shares = np.diff(np.arange(first, end + 1).clip(top, bottom)) / (bottom - top)
+        means[index] = np.einsum("r,r...->...", shares, rows[first:end])
+    return means
+
+
+def downscale(pixels: np.ndarray, size: Size) -> np.ndarray:
+    """Each new pixel as the mean of the area that it covers, in float64, rounded once."""
+    columns = _row_means(_row_means(pixels, size[0]).swapaxes(0, 1), size[1])
+    return np.ascontiguousarray(np.rint(columns.swapaxes(0, 1)), np.uint8)
+
+
+def upscale(saliency: np.ndarray, size: Size) -> np.ndarray:
+    """Bilinear, with pixel centres at halves."""
+    cv2 = opencv()
+    return cv2.resize(saliency, size[::-1], interpolation=cv2.INTER_LINEAR)
+
+
+def _from_centre(descriptors: np.ndarray, centre: np.ndarray | None) -> np.ndarray:
+    if centre is None:
+        return descriptors.astype(np.float64)
+    offsets = descriptors.astype(np.float64) - centre
+    return offsets / np.hypot(np.linalg.norm(offsets, axis=-1, keepdims=True), 1e-6)
+
+
+def cosines(descriptors: np.ndarray, axis: Axis) -> np.ndarray:
+    return (_from_centre(descriptors, axis.centre) @ axis.direction).astype(np.float32)
+
+
+def principal_axis(chunks: Chunks, settings: Grouping) -> Axis:
+    """The group's axis from LAPACK's full decomposition, in float64, one image at a time."""
+
+    def each_image() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for descriptors, saliency in chunks():
+            for grid, weights in zip(descriptors, saliency, strict=True):
+                yield grid.reshape(weights.size, -1), weights.ravel().astype(np.float64)
+
+    centre = None
+    if settings.centre:
+        centre = np.mean([rows.mean(0, np.float64) for rows, _ in each_image()], 0).astype(np.float32)
+
+    def voting(guides: Iterable[np.ndarray | None]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for (rows, votes), guide in zip(each_image(), guides, strict=False):
+            rows = _from_centre(rows, centre)
+            if guide is not None:
+                votes = votes * ((rows @ guide).clip(0) ** 2 + AGREEMENT_FLOOR)
+            yield rows, votes / max(votes.sum(), 1e-3)
+
+    guides: Iterable[np.ndarray | None] = repeat(None)
+    for _ in range(settings.consensus):
+        means = np.array([votes @ rows for rows, votes in voting(guides)])
+        others = means.sum(0) - (1 - OWN_SHARE) * means
+        guides = others / np.sqrt((others**2).sum(1, keepdims=True) + 1e-12)
+    for _ in range(settings.rounds - settings.consensus + 1):
+        mean = scatter = np.zeros(())
+        for rows, votes in voting(guides):
+            mean, scatter = mean + votes @ rows, scatter + (rows.T * votes) @ rows
+        values, vectors = np.linalg.eigh(scatter)
+        direction = vectors[:, -1] * np.copysign(values[-1] > 0, vectors[:, -1] @ mean)  # zero if nothing is salient
+        guides = repeat(direction)
+    return Axis(direction.astype(np.float32), centre, typical=1.0, ambiguous=False)

@@ -1,0 +1,118 @@
+"""Everything between a frame and a network's first weights: the runtime's part, and each graph's.
+
+A fault there and a wrong convolution both spoil the features. These checks tell them apart.
+"""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cosodrt.bundle.folder import Bundle
+from cosodrt.passes.widen import widen
+from cosodrt.runtime.backends.onnx_runtime import cpu_session
+from cosodrt.runtime.frames import Frame, to_image
+from cosodrt.runtime.pipeline import Pipeline
+from cosodrt.runtime.protocols import Device, Runner
+from cosodrt.runtime.reference import outputs_of, relative_error
+from cosodrt.system import extras
+from cosodrt.verification import oracles
+from cosodrt.verification.checks import COLOUR_ORDER, FIRST_LAYER, RESIZE
+from cosodrt.verification.findings import Findings
+
+if TYPE_CHECKING:
+    import onnx
+
+Sample = Mapping[str, np.ndarray]
+"""Every network's inputs and PyTorch's outputs for a colourful photograph or two, as in a bundle's reference."""
+
+_PROBE_SCALES = ((2.7, 1.3), (0.6, 1.9))
+_NOISE_FLOOR = 1e-3  # keeps the ratio of two tiny errors near 1
+
+
+def first_layer_key(network: str) -> str:
+    """Where a sample keeps `thinned` input of the network's first convolution, for the frame `oracles.noise`."""
+    return f"first_layer.{network}"
+
+
+def thinned(planes: np.ndarray) -> np.ndarray:
+    return planes[..., ::5, ::5]
+
+
+def levels_apart(found: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    return np.maximum(found, expected) - np.minimum(found, expected)
+
+
+def resize_error(device: Device, pixels: np.ndarray, expected: np.ndarray) -> int:
+    """Of the device's resize, given the frame as RGB and as BGR."""
+    errors = []
+    with device.working():
+        for bgr in (False, True):
+            frame = Frame(0, pixels.shape[:2], np.ascontiguousarray(pixels[..., ::-1]) if bgr else pixels)
+            to_image([frame], image := device.xp.empty((1, *expected.shape), np.uint8), device, bgr)
+            found = device.download(image)
+            errors.append(int(levels_apart(found, expected).max()))
+    return max(errors)
+
+
+def _colour_ratio(runner: Runner, device: Device, sample: Sample) -> float:
+    """Well above 1 if the network comes nearer to PyTorch when red and blue are exchanged.
+
+    That holds wherever the swap is: before the normalisation, after it, or in the first layer's weights.
+    """
+    inputs = {name: sample[name][:1] for name in runner.inputs}
+    errors = []
+    for image in (inputs["image"], np.ascontiguousarray(inputs["image"][..., ::-1])):
+        outputs = outputs_of(runner, device, inputs | {"image": image})
+        errors.append(sum(relative_error(output, sample[name][:1])[0] for name, output in outputs.items()))
+    return float((errors[0] + _NOISE_FLOOR) / (errors[1] + _NOISE_FLOOR)) if np.isfinite(errors).all() else 1.0
+
+
+def front_end(model: "onnx.ModelProto") -> "onnx.ModelProto":
+    """The part of a graph that takes `image` to the first convolution, or to the quantiser before it."""
+    from onnx import TensorProto, helper
+
+    from cosodrt.export.half import with_graph
+
+    graph, pixels, end = model.graph, {"image"}, "image"
+    for node in graph.node:
+        if node.op_type != "Shape" and not pixels.isdisjoint(node.input):
+            if node.op_type in ("Conv", "QuantizeLinear"):
+                end = node.input[0]
+                break
+            pixels.update(filter(None, node.output))
+    nodes, needed = [helper.make_node("Cast", [end], ["front.end"], to=TensorProto.FLOAT)], {end}
+    for node in reversed(graph.node):
+        if not needed.isdisjoint(node.output):
+            nodes.insert(0, node)
+            needed.update(filter(None, node.input))
+    inputs, weights = ([part for part in parts if part.name in needed] for parts in (graph.input, graph.initializer))
+    output = helper.make_tensor_value_info("front.end", TensorProto.FLOAT, None)
+    return with_graph(model, helper.make_graph(nodes, "front", inputs, [output], weights))
+
+
+def _first_layer_error(bundle: Bundle, network: str, expected: np.ndarray) -> float:
+    import onnx
+
+    front = front_end(onnx.load(bundle.path(bundle.network(network).file)))
+    session = cpu_session(widen(front.SerializeToString()))
+    found = thinned(session.run(None, {"image": oracles.noise(bundle.manifest.size)[None]})[0])
+    return float(relative_error(found, expected)[0]) if found.shape == expected.shape else np.inf
+
+
+def check_preprocessing(bundle: Bundle, pipeline: Pipeline, sample: Sample, findings: Findings) -> None:
+    """The checks that use probes, and so do not depend on the user's images having colour or detail."""
+    device, size = pipeline.stages.device, pipeline.size
+    for rows, columns in _PROBE_SCALES:
+        probe = oracles.noise((round(rows * size[0]), round(columns * size[1])))
+        findings.add(RESIZE, resize_error(device, probe, oracles.downscale(probe, size)), "a frame of noise")
+    for name, runner in pipeline.stages.runners.items():
+        findings.add(COLOUR_ORDER, _colour_ratio(runner, device, sample), f"the {name} network")
+    known = [name for name in pipeline.stages.runners if first_layer_key(name) in sample]
+    if not known or pipeline.backend == "torch":
+        return
+    if not (extras.installed("onnx") and extras.installed("onnxruntime")):
+        findings.notes.append("The first layer's input was not compared: that needs the 'cpu' extra.")
+        return
+    for name in known:
+        findings.add(FIRST_LAYER, _first_layer_error(bundle, name, sample[first_layer_key(name)]), f"the {name} graph")

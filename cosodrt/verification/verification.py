@@ -1,0 +1,159 @@
+"""The two ways to verify a bundle: against a recording of a user's images, and against its own stored sample."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from cosodrt.batch.groups import Group
+from cosodrt.bundle.folder import Bundle
+from cosodrt.bundle.manifest import Method
+from cosodrt.errors import NumericalError
+from cosodrt.loading import load, require_pytorch
+from cosodrt.masks import pair_by_stem
+from cosodrt.models import registry
+from cosodrt.models.recipe import Recipe
+from cosodrt.runtime.arrays import sigmoid
+from cosodrt.runtime.pipeline import Pipeline
+from cosodrt.runtime.reference import TOLERANCES, outputs_in_every_profile, relative_error
+from cosodrt.verification import oracles
+from cosodrt.verification.checks import axis_check, checks_for, output_checks
+from cosodrt.verification.comparison import Comparison, draw_case, map_error
+from cosodrt.verification.findings import Findings
+from cosodrt.verification.preprocessing import Sample, check_preprocessing
+from cosodrt.verification.recording import Recording
+
+Advance = Callable[[float], None]
+
+
+def method_of(bundle: Bundle, ranking: bool | None = None, crf: bool | None = None) -> Method:
+    """What the bundle does, with a user's switches."""
+    method = Method(**{name: getattr(bundle.manifest, name) for name in Method.__struct_fields__})
+    return replace(method, refinement=registry.refine(method.refinement, method.grouping, ranking, crf))
+
+
+def recorder(
+    bundle: Bundle,
+    method: Method,
+    weights: Path | None = None,
+    backbone: Path | None = None,
+    bit_depth: int | None = None,
+) -> Callable[[Sequence[Group], Advance], Recording]:
+    """What records groups in PyTorch. Fails now, not after an engine's build, if PyTorch or the weights are amiss."""
+    require_pytorch("Verifying on your own images (`verify BUNDLE` and `verify BUNDLE --reference DIR` do not need it)")
+    from cosodrt.verification.recorder import record
+
+    return functools.partial(record, bundle, Recipe.behind(bundle, weights, backbone), method, bit_depth=bit_depth)
+
+
+def _round_like_a_gpu(bundle: Bundle, pipeline: Pipeline) -> None:
+    """`predict` widens FP16 graphs on a CPU, which would hide an overflow."""
+    from cosodrt.export.rounding import rounding_runner
+
+    pipeline.stages.runners |= {name: rounding_runner(bundle, name) for name in bundle.manifest.networks}
+    pipeline.precision = f"{bundle.manifest.precision} with emulated rounding"
+
+
+def load_subject(bundle: Bundle, **options: Any) -> Pipeline:
+    """The pipeline to verify. `options` are those of `cosodrt.load`."""
+    try:
+        pipeline = load(bundle.folder, **options)
+    except NumericalError as error:
+        raise NumericalError(
+            f"{error} To find the stage, or to learn that the graphs are right and the engine is not, "
+            "verify with --backend onnxruntime."
+        ) from error
+    if pipeline.backend == "onnxruntime" and pipeline.stages.device.gpu is None and bundle.manifest.precision != "fp32":
+        _round_like_a_gpu(bundle, pipeline)
+    return pipeline
+
+
+def _precision(bundle: Bundle, pipeline: Pipeline) -> str:
+    return "fp32" if pipeline.backend == "torch" else bundle.manifest.precision
+
+
+def _start(pipeline: Pipeline, reference: str) -> Findings:
+    findings = Findings(pipeline.summary(), reference)
+    if pipeline.backend == "torch":
+        findings.notes.append("The torch back end runs the original weights, so the bundle's graphs were not tested.")
+    return findings
+
+
+def _stored_name(index: int) -> str:
+    return f"stored image {index + 1}"
+
+
+def _check_sample(bundle: Bundle, pipeline: Pipeline, sample: Sample, findings: Findings, suffix: str = "") -> Sample:
+    """Each network on its own, given PyTorch's inputs. Returns the outputs."""
+    checks = output_checks(bundle.manifest, _precision(bundle, pipeline))
+    found: dict[str, np.ndarray] = {}
+    for runner in pipeline.stages.runners.values():
+        for rows, outputs in outputs_in_every_profile(runner, pipeline.stages.device, sample):
+            found = outputs | found  # the first run has the sample's own order
+            for name, output in outputs.items():
+                for index, error in zip(rows, relative_error(output, sample[name][rows]), strict=True):
+                    findings.add(dataclasses.replace(checks[name], name=name + suffix), error, _stored_name(index))
+    return found
+
+
+def find_masks(groups: Sequence[Group], truth: Path) -> list[list[Path]]:
+    return [pair_by_stem(group.images, truth / group.name) for group in groups]
+
+
+@np.errstate(all="ignore")  # values that are not finite are reported as such
+def verify_recording(
+    bundle: Bundle,
+    pipeline: Pipeline,
+    recording: Recording,
+    masks: Sequence[Sequence[Path]] | None = None,
+    advance: Advance = lambda _: None,
+) -> Findings:
+    """Every stage on every image. `masks` are those of `find_masks`, and `advance` counts images."""
+    findings, stages = _start(pipeline, recording.origin), pipeline.stages
+    precision = _precision(bundle, pipeline)
+    checks = checks_for(bundle.manifest, precision, stages.method.refinement, stages.device.gpu is not None)
+    check_preprocessing(bundle, pipeline, recording.sample, findings)
+    # Only for the sample is it known how much quantisation should lose, and only the sample fills every profile.
+    if precision not in TOLERANCES or pipeline.backend == "tensorrt":
+        _check_sample(bundle, pipeline, recording.sample, findings, " on the sample")
+    comparison = Comparison(pipeline, checks, findings)
+    for index, group in enumerate(recording.recorded):
+        comparison.add_group(group, masks[index] if masks else None, advance)
+        if pipeline.uses_graphs:
+            comparison.compare_graphs(group)
+    comparison.finish()
+    return findings
+
+
+def _check_solver(pipeline: Pipeline, image: np.ndarray, findings: Findings) -> None:
+    """The device's PCA against LAPACK's, on the same descriptors."""
+    stages, device = pipeline.stages, pipeline.stages.device
+    if stages.method.grouping is None:
+        return
+    with device.working():
+        encoded = stages.encode(device.xp.asarray(image))
+        found = device.download(stages.fit(lambda: [(encoded["descriptors"], encoded["weights"])]).direction)
+        chunk = device.download(encoded["descriptors"]), device.download(encoded["weights"])
+    if all(np.isfinite(part).all() for part in chunk):  # if not, an earlier stage has failed
+        expected = oracles.principal_axis(lambda: [chunk], stages.method.grouping).direction
+        findings.add(axis_check(TOLERANCES["fp32"]), float(np.linalg.norm(found - expected)), "the stored images")
+
+
+@np.errstate(all="ignore")
+def verify_stored(bundle: Bundle, pipeline: Pipeline) -> Findings:
+    """The check that engines pass before their first use, and those of the runtime that need no recording."""
+    findings, sample = _start(pipeline, "FP32 PyTorch, as stored in the bundle"), bundle.reference()
+    findings.images = len(sample["image"])
+    check_preprocessing(bundle, pipeline, sample, findings)
+    found = _check_sample(bundle, pipeline, sample, findings)
+    _check_solver(pipeline, sample["image"], findings)
+
+    last = "logit" if "logit" in found else "prior"
+    maps = (np.nan_to_num(255 * sigmoid(np, side[last])).round().astype(np.uint8) for side in (sample, found))
+    for index, pictures in enumerate(zip(sample["image"], *maps, strict=True)):
+        findings.offer(_stored_name(index), map_error(*pictures[1:]), functools.partial(draw_case, *pictures))
+    return findings

@@ -1,0 +1,133 @@
+"""Boxes, the namer that learns from them, and what kinds change in a lesson."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+from safetensors.torch import load_file
+
+from cosodrt import images, masks
+from cosodrt.errors import InputError
+from cosodrt.models import registry
+from cosodrt.models.coeg_dino.backbone import WIDTH
+from cosodrt.models.coeg_dino.head import KINDS, NamingHead, kinds_of
+from cosodrt.models.layers import imagenet_input
+from cosodrt.models.weights import read_dino
+from cosodrt.training import classifier as naming
+from cosodrt.training import groups, pairs
+from cosodrt.training import pseudo_labels as lessons
+from cosodrt.training.boxes import read_boxes
+from cosodrt.training.session import train
+from cosodrt.training.settings import Settings
+
+
+@pytest.fixture
+def labels(data):
+    """Boxes around the set's objects, in COCO's format."""
+    files, found = images.list_images(data[0]), []
+    for index, file in enumerate(files):
+        rows, columns = np.nonzero(masks.read_mask(data[1] / f"{file.stem}.png"))
+        box = [int(columns.min()), int(rows.min()), int(np.ptp(columns)), int(np.ptp(rows))]
+        found.append({"image_id": index, "category_id": 70 + index % 2, "bbox": box, "iscrowd": 0})
+    return {"images": [{"id": i, "file_name": f.name} for i, f in enumerate(files)], "annotations": found}
+
+
+def read(data, labels, encoding="utf-8"):
+    (file := data[0].parent / "boxes.json").write_text(json.dumps(labels, indent=1), encoding, newline="\r\n")
+    return read_boxes(file, data[0], images.list_images(data[0]))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_boxes_become_shares_and_an_unlisted_image_is_not_an_empty_one(data, labels, encoding):
+    labels["annotations"][0] |= {"bbox": [18, 8, 36, 32], "score": 0.5}
+    del labels["annotations"][2], labels["images"][3]
+    found = read(data, labels, encoding)
+    assert found[0].tolist() == [[1, 0.5, 0.125, 0.25, 0.625, 0.75]]
+    assert found[1][0, :2].tolist() == [2, 1] and found[2].shape == (0, 6) and found[3] is None
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda labels: labels.pop("images"), "missing required field `images`"),
+        (lambda labels: labels["annotations"][1].update(bbox=[1, 2, 3]), r"annotations\[1\].bbox"),
+        (lambda labels: labels["annotations"][1].update(bbox=[1, 2, -3, 4]), r"annotations\[1\].bbox"),
+        (lambda labels: [image.update(file_name="x/y.jpg") for image in labels["images"]], "x/y.jpg.*0.jpg"),
+        (
+            lambda labels: labels.update(
+                annotations=[labels["annotations"][0] | {"category_id": n} for n in range(96)]
+            ),
+            "96 categories; the limit is 95",
+        ),
+    ],
+)
+def test_bad_labels_are_named(data, labels, change, message):
+    change(labels)
+    with pytest.raises(InputError, match=message):
+        read(data, labels)
+
+
+def test_a_box_wants_its_kind_on_its_salient_part_and_nowhere_outside():
+    places = (torch.cartesian_prod(torch.arange(4), torch.arange(4))[None] + 0.5) / 4
+    salient = (places[..., 0] < 0.25) & (places[..., 1] < 0.5)
+
+    def loss(named, score=1):
+        boxes = naming.padded([np.array([[3, score, 0, 0, 0.5, 0.5], [0] * 6], np.float32)])
+        logits = 20 * F.one_hot(3 * named.long(), KINDS)
+        return naming.box_loss(logits, naming.Examples(None, places, salient.float(), boxes), torch.ones(KINDS)).item()
+
+    inside = (places < 0.5).all(2)
+    assert max(loss(salient), loss(inside), loss(inside & False, score=0.5)) < 1e-4
+    assert min(loss(inside & False), loss(inside | True)) > 1
+
+
+def test_training_learns_the_boxes_kinds(data, labels, tmp_path):
+    read(data, labels)
+    settings = Settings(model="coeg-dino", boxes=tmp_path / "boxes.json", size=(56, 56), epochs=1, validation=0.25)
+    train(settings, *data, tmp_path / "weights", device="cpu")
+    head, backbone = NamingHead().eval(), read_dino(registry.DINOV2_S.download(), (56, 56))
+    head.load_state_dict(load_file(tmp_path / "weights"))
+    pictures = torch.from_numpy(np.stack([pair.read((56, 56)) for pair in pairs.find_pairs(*data)]))
+    with torch.no_grad():
+        kinds = kinds_of(head.describe(backbone(imagenet_input()(pictures[..., :3]))[-1]))
+    cover = F.adaptive_avg_pool2d(pictures[..., 3] / 255, 4)
+    named = (kinds[..., 1:] * cover[..., None]).sum((1, 2)).argmax(1).tolist()
+    assert named == named[:2] * 4 and named[0] != named[1]
+    assert kinds[cover == 0][:, 0].mean() > 0.8
+
+
+@given(st.lists(st.floats(0, 9, width=32, allow_subnormal=False), min_size=1).filter(any), st.integers(0, 99))
+def test_what_has_no_odds_is_never_drawn(odds, seed):
+    drawn = groups.draw(torch.tensor([odds]), 50, np.random.default_rng(seed))
+    assert all(odds[index] > 0 for index in drawn[0].tolist())
+
+
+def test_a_look_alike_of_another_kind_is_background_and_so_is_a_rider():
+    generator = torch.Generator().manual_seed(0)
+    base, *own = F.normalize(torch.randn(5, WIDTH, generator=generator), dim=1)
+    looks = torch.stack([own[0], base + own[1], base + own[2], base + own[3]])  # grass, horse, sheep, rider
+
+    def descriptors(kinds):
+        noisy = F.normalize(looks[kinds] + 0.05 * torch.randn(*kinds.shape, WIDTH, generator=generator), dim=-1)
+        return F.normalize(torch.cat([noisy, 0.1 * F.one_hot(kinds, KINDS)], -1), dim=-1)
+
+    bank = groups.Objects([(descriptors((1 + torch.arange(60) % 3)[:, None].expand(60, 16)), torch.ones(60, 16))], 3)
+    grid = torch.zeros(32, 8, 8, dtype=torch.long)
+    grid[:, :3, :3], grid[:, 3:, :3], grid[:, 3:, 5:] = 3, 1, 2
+    cover, tokens = torch.stack([grid % 2 == 1, grid == 2], 1).float(), descriptors(grid)
+    scene = lessons.Scene(
+        F.interpolate(cover, scale_factor=4), cover, tokens, groups.embed(tokens.flatten(1, 2), cover.flatten(2))
+    )
+    lesson = lessons.draw_lesson(scene, bank, np.random.default_rng(0))
+    shares, kinds = kinds_of(lesson.axis).max(1)
+    places = [(24, 4), (24, 28), (4, 4)]
+    for kind in (1, 2):
+        chosen = (kinds == kind) & (shares > 0.6)
+        assert chosen.sum() >= 3
+        for other, (row, column) in enumerate(places, 1):
+            assert (lesson.target[chosen, row, column] == (other == kind)).all()
+        assert (lesson.known[chosen, 24, 4] == 1).all()
