@@ -1,15 +1,16 @@
 """`cosodrt.load`: from a model's name or a bundle to a pipeline."""
 
-import functools
 import logging
 import os
 import shutil
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, cast
 
 from msgspec.structs import replace
 
 from cosodrt.bundle.folder import Bundle, open_bundle
+from cosodrt.bundle.manifest import Method
 from cosodrt.engines.builder import check_batch, default_batch
 from cosodrt.errors import BundleError, InputError
 from cosodrt.images import Size
@@ -17,13 +18,14 @@ from cosodrt.io import cache
 from cosodrt.io.depth import check_bit_depth
 from cosodrt.models import registry
 from cosodrt.models.recipe import PathLike, Recipe, parse_size
-from cosodrt.runtime.backends.onnx_runtime import onnx_runner
-from cosodrt.runtime.backends.tensorrt import engine_runners
-from cosodrt.runtime.devices import cpu, selection
-from cosodrt.runtime.devices.cuda.device import CudaDevice
+from cosodrt.runtime.assembly import Assembly
+from cosodrt.runtime.backends import registry as backends
+from cosodrt.runtime.backends.protocol import Request
+from cosodrt.runtime.devices import cpu
+from cosodrt.runtime.devices.selection import open_device
 from cosodrt.runtime.file_reader import FileReader
 from cosodrt.runtime.pipeline import Pipeline
-from cosodrt.runtime.protocols import Device, Runner
+from cosodrt.runtime.protocols import Device
 from cosodrt.runtime.stages import Stages
 from cosodrt.system import extras, forking, resources
 
@@ -38,7 +40,7 @@ def require_pytorch(feature: str) -> None:
 
 
 def cached_bundle(recipe: Recipe, precision: ExportPrecision, build: bool = True) -> Bundle:
-    """The recipe's bundle in the user's cache, exported on first use."""
+    """Return the recipe's bundle from the user's cache, into which it is exported on first use."""
     folder = cache.root() / "bundles" / recipe.cache_name(precision)
     with cache.lock(folder.name):
         if folder.exists():
@@ -77,27 +79,41 @@ def _open(model: PathLike, size: int | str | Size | None, precision: str | None)
     return bundle
 
 
-@functools.cache
-def _keep_pytorch_usable_in_children() -> None:
-    """A forked child lacks OpenMP's threads, and would wait for them for ever. With one thread it needs none."""
-    import torch
+@dataclass
+class _Request(Request):
+    """A model by name or a bundle, which can be turned into whichever form a back end runs."""
 
-    forking.after_fork(lambda: torch.set_num_threads(1))
+    source: Recipe | Bundle
+    weights: PathLike | None
+    backbone: PathLike | None
+    precision: str | None
+    max_batch: int | None
+    threads: int | None
+    build: bool
+    trust_engines: bool
+
+    @property
+    def method(self) -> Method:
+        """What the model does. For a name, the size is only final once the networks have been made."""
+        source = self.source
+        return source.manifest if isinstance(source, Bundle) else source.method(source.size or source.model.size)
+
+    def bundle(self, device: Device) -> Bundle:
+        if isinstance(self.source, Recipe):
+            precision = cast(ExportPrecision, self.precision or ("fp32" if device.gpu is None else "fp16"))
+            self.source = cached_bundle(self.source, precision, self.build)
+        elif self.weights or self.backbone:
+            Recipe.of_bundle(self.source, self.weights, self.backbone)  # This refuses any but the bundle's own.
+        return self.source
+
+    def assembly(self) -> Assembly:
+        source = self.source
+        recipe = source if isinstance(source, Recipe) else Recipe.of_bundle(source, self.weights, self.backbone)
+        require_pytorch("The torch back end")
+        return recipe.assemble()
 
 
-def _in_pytorch(recipe: Recipe, device: Device) -> tuple[Size, dict[str, Runner]]:
-    require_pytorch("The torch back end")
-    _keep_pytorch_usable_in_children()
-    from cosodrt.models.assembly import assemble
-    from cosodrt.runtime.backends.pytorch import torch_runners
-
-    assembly = assemble(recipe)
-    return assembly.size, torch_runners(assembly, device, device.gpu)
-
-
-def _usual_batch(size: Size, runners: dict[str, Runner], backend: str, device: Device) -> int:
-    if backend == "tensorrt":
-        return max(runner.max_batch or 0 for runner in runners.values())
+def _usual_batch(size: Size, device: Device) -> int:
     return min(_CPU_BATCH, default_batch(size)) if device.gpu is None else default_batch(size)
 
 
@@ -139,11 +155,15 @@ def load(
             files. By default, all that each file declares.
         build: If false, fail rather than export or build.
         trust_engines: Also load engines that this user did not build. They are native code.
+
+    Returns:
+        A pipeline, whose `predict` makes the maps.
     """
     check_bit_depth(bit_depth)
     resources.check_threads(threads)
     resources.limit_library_threads()
-    backend, where = selection.select(backend, device)
+    chosen, gpu = backends.select(backend, device)
+    where = open_device(gpu)
     source: Recipe | Bundle
     if model is None or (isinstance(model, str) and model in registry.MODELS):
         if precision not in (None, "fp16", "fp32"):
@@ -151,39 +171,18 @@ def load(
                 f"The precision is '{precision}'; expected fp16 or fp32. For others, see `cosodrt calibrate`."
             )
         source = Recipe.choose(model, weights, backbone, size, custom_backbone)
-        planned = source.method(source.size or (256, 256))
     else:
         source = _open(model, size, precision)
-        planned = source.manifest
-        if (weights or backbone) and backend != "torch":  # which does this itself, below
-            Recipe.behind(source, weights, backbone)  # refuses any but the bundle's own
-    refinement = registry.refine(planned.refinement, planned.grouping, ranking, crf)
-    if where.gpu is None:
+    request = _Request(source, weights, backbone, precision, max_batch, threads, build, trust_engines)
+    refinement = request.method.refined(ranking, crf)
+    if gpu is None:
         cpu.check_libraries(refinement)
     if max_batch is not None:
-        check_batch(max_batch, planned.size)
+        check_batch(max_batch, request.method.size)
 
-    if backend == "torch":
-        if precision not in (None, "fp32"):
-            raise InputError(f"The torch back end is the FP32 reference, not {precision}. Leave --precision out.")
-        recipe = source if isinstance(source, Recipe) else Recipe.behind(source, weights, backbone)
-        final_size, runners = _in_pytorch(recipe, where)
-        method, running = replace(planned, size=final_size), "fp32"
-    else:
-        if isinstance(source, Recipe):
-            chosen = cast(ExportPrecision, precision or ("fp32" if where.gpu is None else "fp16"))
-            source = cached_bundle(source, chosen, build)
-        method, running = source.manifest, source.manifest.precision
-        if backend == "tensorrt":
-            assert isinstance(where, CudaDevice)
-            runners = engine_runners(source, where, max_batch=max_batch, build=build, trust=trust_engines)
-        else:
-            runners = {name: onnx_runner(source, name, where, threads) for name in source.manifest.networks}
-            if where.gpu is None and running != "fp32":
-                running += " widened to fp32" if running == "fp16" else " simulated in fp32"
-
-    max_batch = max_batch or _usual_batch(method.size, runners, backend, where)
-    stages = Stages(replace(method, refinement=refinement), runners, where)
-    if where.gpu is not None:
+    networks = chosen.load(request, where)
+    stages = Stages(replace(request.method, size=networks.size, refinement=refinement), networks.runners, where)
+    if gpu is not None:
         forking.never_freed_by_children(stages)
-    return Pipeline(stages, backend, running, max_batch, FileReader(method.size, bit_depth, threads))
+    batch = max_batch or networks.batch or _usual_batch(networks.size, where)
+    return Pipeline(stages, chosen.name, networks.precision, batch, FileReader(networks.size, bit_depth, threads))

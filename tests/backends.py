@@ -3,7 +3,7 @@
 import pytest
 
 from cosodrt.engines import library
-from cosodrt.runtime.backends import onnx_runtime as onnx_runner
+from cosodrt.runtime.backends import onnx_runtime
 
 GPU_BACKENDS = ["tensorrt", "onnxruntime", "torch"]
 EVERYWHERE = [
@@ -16,7 +16,7 @@ EVERYWHERE = [
 def require_backend(backend, device):
     if backend == "tensorrt" and not library.is_installed():
         pytest.skip("needs TensorRT or TensorRT-RTX")
-    if backend == "onnxruntime" and device == "cuda" and "onnxruntime-gpu" not in onnx_runner.distributions():
+    if backend == "onnxruntime" and device == "cuda" and "onnxruntime-gpu" not in onnx_runtime.distributions():
         pytest.skip("needs onnxruntime-gpu")
     if backend == "torch" and not pytest.importorskip("torch").cuda.is_available() and device == "cuda":
         pytest.skip("needs PyTorch's CUDA build")

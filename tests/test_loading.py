@@ -5,8 +5,9 @@ import pytest
 
 import cosodrt
 from cosodrt import errors
+from cosodrt.bundle.manifest import parse_size
 from cosodrt.models import registry
-from cosodrt.models.recipe import Recipe, parse_size
+from cosodrt.models.recipe import Recipe
 from cosodrt.runtime.devices.selection import gpu_count
 
 

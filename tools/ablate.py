@@ -16,8 +16,8 @@ import cosodrt
 from cosodrt import images, masks
 from cosodrt.calibration.sampling import frames
 from cosodrt.evaluation import metrics
-from cosodrt.runtime.protocols import Tensors
 from cosodrt.runtime.stages import Stages
+from cosodrt.runtime.tensors import Encoded
 
 STEPS = {
     "Prior × attention (`--no-ranking --no-crf`)": (False, False),
@@ -32,15 +32,15 @@ def switched(stages: Stages, ranking: bool, crf: bool) -> Stages:
     return Stages(replace(stages.method, refinement=refinement), stages.runners, stages.device)
 
 
-def decode(stages: Stages, singles: list[Tensors], size: int) -> tuple[np.ndarray, bool]:
+def decode(stages: Stages, singles: list[Encoded], size: int) -> tuple[np.ndarray, bool]:
     """Each image's map when the group is cut into runs of `size`; a last, short run borrows from the first."""
     maps, ambiguous = [], False
     for start in range(0, len(singles), size):
         run = (singles * 2)[start : start + min(size, len(singles))]
-        chunks = [(single["descriptors"], single["weights"]) for single in run]
+        chunks = [(single.descriptors, single.saliency) for single in run]
         axis = stages.fit(chunks.copy) if size > 1 else None
         ambiguous |= axis is not None and bool(axis.ambiguous)
-        maps += [stages.decode(single, axis)["map"] for single in run[: len(singles) - start]]
+        maps += [stages.decode(single, axis).map for single in run[: len(singles) - start]]
     return np.concatenate(maps), ambiguous
 
 

@@ -22,7 +22,7 @@ def main(model: str, sets: list[Path]) -> None:
         groups = []
         for files in map(images.list_images, images.list_folders(folder / "image")):
             encoded = (stages.encode(frame[None]) for frame in frames(files, stages.method.size))
-            groups.append([(single["descriptors"], single["weights"]) for single in encoded])
+            groups.append([(single.descriptors, single.saliency) for single in encoded])
         cases = [("Whole groups", group) for group in groups]
         cases += [(f"The first {count} images of a group", group[:count]) for count in (2, 4) for group in groups]
         cases += [

@@ -15,6 +15,7 @@ from pathlib import Path
 import onnx
 import torch
 
+from cosodrt.bundle.contract import Role, Stage
 from cosodrt.bundle.manifest import File, Network, TensorSpec
 from cosodrt.cli.console import print_table
 from cosodrt.engines import library
@@ -32,7 +33,9 @@ def build(graph: bytes) -> int:
     size = [dim.dim_value for dim in onnx.load_from_string(graph).graph.input[0].type.tensor_type.shape.dim[1:]]
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "saliency.onnx")).write_bytes(graph)
-        network = Network(File(path.name, sha256(path)), {"image": TensorSpec((-1, *size), "uint8")}, {}, 1)
+        network = Network(
+            File(path.name, sha256(path)), Stage.ENCODE, {"image": TensorSpec((-1, *size), "uint8", Role.IMAGE)}, {}, 1
+        )
         return build_plan(path, network, Target.absent(library.load(rtx_only=True), "sm86"), BuildSettings(20)).nbytes
 
 

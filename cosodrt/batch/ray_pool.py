@@ -17,6 +17,7 @@ from cosodrt.errors import CosodrtError, DeviceError, InputError, first_line
 from cosodrt.io.files import Drafts
 from cosodrt.loading import load
 from cosodrt.models import registry
+from cosodrt.runtime.backends.registry import candidates
 from cosodrt.runtime.devices.selection import parse_device
 
 logger = logging.getLogger(__name__)
@@ -68,7 +69,7 @@ def plan_workers(
     if device != "cpu":
         if gpus := sum(int(node.get("GPU", 0)) for node in nodes):
             return gpus, {"num_gpus": 1, "num_cpus": 0}
-        if device != "auto" or backend == "tensorrt":
+        if device != "auto" or not any(one.runs_on_cpu for one in candidates(backend)):
             raise DeviceError("The Ray cluster has no GPU. Check `ray status`, or use --device cpu.")
     cpus = [count for node in nodes if (count := int(node.get("CPU", 0)))]
     each = worker_cores or min([_WORKER_CORES, *cpus])

@@ -46,11 +46,10 @@ def check_baseline(recipe: Recipe, refinement: Refinement) -> None:
 @contextmanager
 def baseline_of(pipeline: Pipeline, recipe: Recipe) -> Iterator[Pipeline]:
     """Its networks run where the pipeline's do; all else runs on the CPU."""
-    from cosodrt.models.assembly import assemble
-    from cosodrt.runtime.backends.pytorch import torch_runners
+    from cosodrt.runtime.backends.pytorch.runner import torch_runners
 
     method, device = pipeline.stages.method, CpuDevice()
-    runners = torch_runners(assemble(recipe), device, pipeline.stages.device.gpu)
+    runners = torch_runners(recipe.assemble(), device, pipeline.stages.device.gpu)
     with ProcessPoolExecutor(cores(), multiprocessing.get_context("spawn")) as workers:
         device.operations = _OnEveryCore(workers)
         yield Pipeline(Stages(method, runners, device), "pytorch+libraries", "fp32", pipeline.max_batch)

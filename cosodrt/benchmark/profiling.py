@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Collection
 from typing import Any
 
-from cosodrt.runtime.pipeline import QUIET, Pipeline, Prediction
+from cosodrt.runtime.pipeline import Pipeline, predict_quietly
 from cosodrt.runtime.stages import Stages
 from cosodrt.runtime.state import GroupState
 
@@ -27,13 +27,6 @@ class _Replacing:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._original, name)
-
-
-def predict_quietly(
-    pipeline: Pipeline, frames: Collection[object], state: GroupState | None = None
-) -> list[Prediction]:
-    """`predict`, without a warning about the group on every run."""
-    return list(pipeline.iter_predict(frames, state=state, observer=QUIET))
 
 
 def breakdown(

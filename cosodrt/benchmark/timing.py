@@ -21,12 +21,12 @@ from cosodrt.batch.groups import Group
 from cosodrt.batch.outputs import Wanted
 from cosodrt.batch.planning import plan_tasks
 from cosodrt.batch.resume import run_here
-from cosodrt.benchmark.profiling import breakdown, predict_quietly
+from cosodrt.benchmark.profiling import breakdown
 from cosodrt.errors import InputError
 from cosodrt.images import Size
 from cosodrt.runtime.devices.cpu import downscale_frame
 from cosodrt.runtime.devices.cuda.device import CudaDevice
-from cosodrt.runtime.pipeline import Pipeline
+from cosodrt.runtime.pipeline import Pipeline, predict_quietly
 from cosodrt.runtime.protocols import Device
 from cosodrt.runtime.state import GroupState
 from cosodrt.system.resources import cores

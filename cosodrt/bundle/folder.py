@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 
 from cosodrt.bundle.manifest import FORMAT, File, Manifest, Network
+from cosodrt.bundle.migration import from_format_1
 from cosodrt.errors import BundleError, InputError
 from cosodrt.io.files import atomic_folder, sha256
 from cosodrt.io.ownership import check_whole_folder
@@ -32,7 +33,7 @@ class Bundle:
         return self.folder / file.name
 
     def reference(self) -> dict[str, np.ndarray]:
-        """Every network's inputs and outputs for the stored sample, by tensor name."""
+        """Return every network's inputs and outputs for the stored sample, by tensor name."""
         with np.load(self.path(self.manifest.reference), allow_pickle=False) as arrays:
             return dict(arrays)
 
@@ -41,6 +42,7 @@ class Bundle:
 
 
 def read_manifest(folder: Path) -> Manifest:
+    """Return a bundle's manifest in the current format, whichever format it was written in."""
     path = folder / MANIFEST
     if not path.is_file():
         raise BundleError(f"{folder} is not a bundle: it has no {MANIFEST}. Give a folder that `cosodrt export` wrote.")
@@ -50,7 +52,8 @@ def read_manifest(folder: Path) -> Manifest:
             raise BundleError(
                 f"{folder} has bundle format {found}; this cosodrt reads up to {FORMAT}. Upgrade cosodrt."
             )
-        return msgspec.json.decode(text, type=Manifest)
+        fields = msgspec.json.decode(text)
+        return msgspec.convert(from_format_1(fields) if found == 1 else fields, Manifest)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise BundleError(f"{path} is damaged ({error}). {_REMEDY}") from error
 
@@ -68,7 +71,7 @@ def open_bundle(folder: Path) -> Bundle:
 
 
 class Draft:
-    """A bundle being written."""
+    """A bundle that is being written into a temporary folder."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder

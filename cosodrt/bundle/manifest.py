@@ -1,11 +1,16 @@
 """The schema of a bundle's `manifest.json`: the contract between the PyTorch half and the runtime."""
 
 import hashlib
+import re
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
-FORMAT = 1
+from cosodrt.bundle.contract import Role, Signature, Stage, check_signatures, roles_of
+from cosodrt.errors import InputError
+
+FORMAT = 2
 MIN_SIDE, MAX_SIDE = 32, 2048
 
 Precision = Literal["fp32", "fp16", "int8", "fp8"]
@@ -13,12 +18,11 @@ _Side = Annotated[int, Meta(ge=MIN_SIDE, le=MAX_SIDE)]
 _Positive = Annotated[float, Meta(gt=0)]
 _Iterations = Annotated[int, Meta(ge=1, le=100)]
 _Sha256 = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
-_Name = Annotated[str, Meta(pattern=r"^\w[\w.-]{0,99}\Z")]  # so never a path
-_DECODED_FROM = {"gate": "prior", "head": "logit"}
+_Name = Annotated[str, Meta(pattern=r"^\w[\w.-]{0,99}\Z")]  # No such name is a path.
 
 
 class Record(Struct, frozen=True, forbid_unknown_fields=True):
-    """A misspelt field is an error, never a silent default."""
+    """The base of all records. A misspelt field is an error, and never leaves a default in place."""
 
 
 class File(Record, frozen=True):
@@ -30,10 +34,12 @@ class TensorSpec(Record, frozen=True):
     shape: tuple[int, ...]
     """The batch axis comes first, and is -1 unless the network takes one image at a time."""
     dtype: Literal["uint8", "float16", "float32"]
+    role: Role
 
 
 class Network(Record, frozen=True):
     file: File
+    stage: Stage
     inputs: dict[str, TensorSpec]
     outputs: dict[str, TensorSpec]
     tolerance: _Positive
@@ -42,19 +48,29 @@ class Network(Record, frozen=True):
     """The layers that calibration left unquantised to stay within its tolerance."""
 
     @property
+    def signature(self) -> Signature:
+        inputs, outputs = ({name: spec.role for name, spec in side.items()} for side in (self.inputs, self.outputs))
+        return Signature(self.stage, inputs, outputs)
+
+    @property
+    def image(self) -> TensorSpec:
+        """The input that takes the frames."""
+        return self.inputs[self.signature.image]
+
+    @property
     def fixed_batch(self) -> int | None:
-        batch = self.inputs["image"].shape[0]
-        return batch if batch > 0 else None
+        """The only batch length that the graph takes, or None if it takes any."""
+        return self.image.shape[0] if self.image.shape[0] > 0 else None
 
 
-class Source(Record, frozen=True):
+class WeightsFile(Record, frozen=True):
     """A file of weights that the networks came from."""
 
     name: str
     sha256: _Sha256
     hub_revision: str | None = None
     copy: File | None = None
-    """Set if the file travels in the bundle."""
+    """The bundle's own copy of the file, if it has one."""
 
 
 class Preprocessing(Record, frozen=True):
@@ -73,9 +89,9 @@ class Grouping(Record, frozen=True):
     centre: bool
     """Whether descriptors are centred on the group's mean."""
     rounds: Annotated[int, Meta(ge=0, le=100)]
-    """How often the descriptors are weighted again."""
+    """How often the descriptors are weighted again, by how well they agree with the rest of the group."""
     consensus: Annotated[int, Meta(ge=0)]
-    """How many of those rounds, the first ones, go by the other images rather than by the axis."""
+    """How many of those rounds, the first ones, measure agreement with the other images' mean, not with the axis."""
 
     def __post_init__(self) -> None:
         if self.consensus > self.rounds:
@@ -83,6 +99,8 @@ class Grouping(Record, frozen=True):
 
 
 class Ranking(Record, frozen=True):
+    """Manifold ranking (Yang et al., CVPR 2013), which spreads the attention over superpixels."""
+
     superpixels: Annotated[int, Meta(ge=64, le=200)] = 200
     compactness: _Positive = 20.0
     iterations: _Iterations = 5
@@ -111,6 +129,13 @@ class Refinement(Record, frozen=True):
     ranking: Ranking = Ranking()
     crf: Crf = Crf()
 
+    def switched(self, grouping: Grouping | None, ranking: bool | None, crf: bool | None) -> "Refinement":
+        """Return these settings with a user's switches applied. None leaves a step as it is."""
+        if ranking and not (grouping and grouping.decoder == "gate"):
+            raise InputError("This model has no ranking step; coegnet and coegnet-slim do. Leave --ranking out.")
+        chosen = {name: value for name, value in (("use_ranking", ranking), ("use_crf", crf)) if value is not None}
+        return replace(self, **chosen)
+
 
 class Method(Record, frozen=True, kw_only=True):
     """All that the runtime needs to know besides the networks themselves."""
@@ -120,13 +145,34 @@ class Method(Record, frozen=True, kw_only=True):
     preprocessing: Preprocessing = Preprocessing()
     grouping: Grouping | None
     refinement: Refinement
-    sources: dict[Literal["backbone", "weights"], Source]
+    sources: dict[Literal["backbone", "weights"], WeightsFile]
 
     @property
     def fingerprint(self) -> str:
-        """Names the model and its weights, whatever the size, precision and back end."""
+        """A hash of the model and its weights, whatever the size, precision and back end."""
         parts = [self.model, *sorted(source.sha256 for source in self.sources.values())]
         return hashlib.sha256(" ".join(parts).encode()).hexdigest()
+
+    @property
+    def has_head(self) -> bool:
+        """Whether a network draws the map from the attention, and so can tell that the object is absent."""
+        return self.grouping is not None and self.grouping.decoder == "head"
+
+    @property
+    def has_gate(self) -> bool:
+        """Whether the map is the prior, multiplied by a gate that follows the attention."""
+        return self.grouping is not None and self.grouping.decoder == "gate"
+
+    @property
+    def needed_outputs(self) -> list[tuple[Role, ...]]:
+        """The outputs that the runtime needs from the networks. Any one role of each tuple will do."""
+        if self.has_head:
+            return [(Role.DESCRIPTORS,), (Role.PROBE, Role.PRIOR), (Role.LOGIT,)]
+        return [(Role.DESCRIPTORS,), (Role.PRIOR,)] if self.has_gate else [(Role.PRIOR,)]
+
+    def refined(self, ranking: bool | None, crf: bool | None) -> Refinement:
+        """Return the refinement with a user's switches applied. None leaves a step as it is."""
+        return self.refinement.switched(self.grouping, ranking, crf)
 
 
 class Manifest(Method, frozen=True, kw_only=True):
@@ -137,13 +183,32 @@ class Manifest(Method, frozen=True, kw_only=True):
     """Sample inputs, and FP32 PyTorch's outputs for them."""
 
     def __post_init__(self) -> None:
-        needed = {"prior"} if self.grouping is None else {"descriptors", _DECODED_FROM[self.grouping.decoder]}
-        images = [network.inputs.get("image") for network in self.networks.values()]
-        if missing := needed.difference(*(network.outputs for network in self.networks.values())):
-            raise ValueError(f"it does not fit together: no network gives '{min(missing)}'")
-        if "weights" not in self.sources or any(not spec or spec.shape[1:] != (*self.size, 3) for spec in images):
+        try:
+            check_signatures({name: network.signature for name, network in self.networks.items()}, self.needed_outputs)
+        except ValueError as error:
+            raise ValueError(f"it does not fit together: {error}") from error
+        shapes = {network.image.shape[1:] for network in self.networks.values()}
+        if "weights" not in self.sources or shapes != {(*self.size, 3)}:
             raise ValueError("it does not fit together: it needs a source of weights, and networks of its size")
 
+    @property
+    def roles(self) -> dict[str, Role]:
+        """The role of every tensor of the networks, by its name."""
+        return roles_of(network.signature for network in self.networks.values())
+
     def files(self) -> list[File]:
+        """Return every file that the manifest lists."""
         copies = [source.copy for source in self.sources.values() if source.copy]
         return [*(network.file for network in self.networks.values()), self.reference, *copies]
+
+
+def parse_size(size: int | str | tuple[int, int], least: int = MIN_SIDE, most: int = MAX_SIDE) -> tuple[int, int]:
+    """Return the height and width that a user gave as a side, as "HxW" or as (H, W)."""
+    text = "x".join(map(str, size)) if isinstance(size, tuple | list) else str(size)
+    if match := re.fullmatch(r"\s*(\d{1,9})\s*(?:[xX×]\s*(\d{1,9})\s*)?", text):
+        height, width = int(match[1]), int(match[2] or match[1])
+        if min(height, width) >= least and max(height, width) <= most:
+            return height, width
+    raise InputError(
+        f"The size is '{text}'; expected a side or HEIGHTxWIDTH, each from {least} to {most}, such as 256 or 300x400."
+    )

@@ -23,7 +23,6 @@ from cosodrt.calibration.qdq import LowPrecision, Pairs
 from cosodrt.calibration.sensitivity import harms
 from cosodrt.errors import InputError, NumericalError
 from cosodrt.export.rounding import rounding_runner
-from cosodrt.models import registry
 from cosodrt.runtime.devices.cpu import CpuDevice, check_libraries
 from cosodrt.runtime.file_reader import FileReader
 from cosodrt.runtime.pipeline import QUIET, Pipeline
@@ -193,7 +192,7 @@ def _check_request(bundle: Bundle, folder: Path, settings: Settings) -> None:
 def calibrate(bundle: Bundle, groups: Sequence[Group], folder: Path, settings: Settings) -> Report:
     """Write the quantised bundle at `folder`, replacing one that is there. On any failure, nothing changes."""
     _check_request(bundle, folder, settings)
-    refinement = registry.refine(bundle.manifest.refinement, bundle.manifest.grouping, settings.ranking, settings.crf)
+    refinement = bundle.manifest.refined(settings.ranking, settings.crf)
     check_libraries(refinement)
     split = sampling.split(groups, settings.max_images)
     if not split.held_out:

@@ -1,22 +1,25 @@
 """The ranges and the work of a graph's layers."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
+from cosodrt.bundle.contract import Role
 from cosodrt.bundle.manifest import Network
 from cosodrt.calibration.layers import Layer
 from cosodrt.calibration.qdq import rebuild
 from cosodrt.passes.widen import widen
-from cosodrt.runtime.backends.onnx_runtime import CpuRunner, cpu_session
-from cosodrt.runtime.protocols import Array, Tensors
+from cosodrt.runtime.backends.onnx_runtime.runners import CpuRunner
+from cosodrt.runtime.backends.onnx_runtime.sessions import CpuSession
+from cosodrt.runtime.protocols import Array, Runner, Tensors
 
 
 def cpu_runner(model: onnx.ModelProto, network: Network) -> CpuRunner:
     """Runs a graph as the CPU back end would from a bundle."""
-    return CpuRunner(cpu_session(widen(model.SerializeToString())), network)
+    return CpuRunner(CpuSession(widen(model.SerializeToString())), network)
 
 
 def _chain(source: str, result: str, *steps: tuple[str, Sequence[str], dict[str, int]]) -> list[NodeProto]:
@@ -32,7 +35,7 @@ def _integers(name: str, *values: int) -> TensorProto:
     return numpy_helper.from_array(np.array(values, np.int64), name)
 
 
-class Probe:
+class Probe(Runner):
     """A runner that watches its layers while the real pipeline runs it.
 
     The statistics are reduced inside the graph, so memory does not grow with the number of images or layers.
@@ -53,8 +56,9 @@ class Probe:
             nodes += _chain(layer.node.output[0], size, ("Size", [], {}), ("Cast", [], {"to": TensorProto.FLOAT}))
         self._largest: Tensors = {name: np.float32(0) for names in self._names.values() for name in names}
         self._runner = cpu_runner(rebuild(model, nodes, constants, list(self._largest)), network)
-        self.inputs, self.outputs = self._runner.inputs, self._runner.outputs
-        self._runner.outputs += tuple(self._largest)
+        self.signature = network.signature
+        outputs = {**self.signature.outputs, **dict.fromkeys(self._largest, Role.CONTEXT)}
+        self._runner.signature = replace(self.signature, outputs=outputs)
 
     def run(self, inputs: Mapping[str, Array]) -> Tensors:
         results = self._runner.run(inputs)

@@ -24,14 +24,14 @@ def harms(
     The frames are one group, and keep the original's axis.
     """
     encoded = original.encode(image)
-    axis = original.fit([(encoded["descriptors"], encoded["weights"])].copy) if original.method.grouping else None
-    exact = original.decode(encoded, axis)
+    axis = original.fit_batch(encoded) if original.method.grouping else None
+    exact = original.by_name(original.decode(encoded, axis))
     outputs = [name for network in networks.values() for name in network.outputs]
 
     def errors(name: str, layer: Layer) -> list[float]:
         runner = cpu_runner(pairs[name].splice([layer]), networks[name])
         stages = Stages(original.method, original.runners | {name: runner}, original.device)
-        found = stages.decode(stages.encode(image), axis)
+        found = stages.by_name(stages.decode(stages.encode(image), axis))
         return [np.square(relative_error(found[output], exact[output])).sum() for output in outputs]
 
     layers = [(name, layer) for name in networks for layer in pairs[name].layers]

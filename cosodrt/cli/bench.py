@@ -62,9 +62,11 @@ def bench(
     from cosodrt.benchmark import timing
     from cosodrt.benchmark.baseline import baseline_of, check_baseline
     from cosodrt.bundle.folder import open_bundle
+    from cosodrt.bundle.manifest import parse_size
     from cosodrt.models import registry
-    from cosodrt.models.recipe import Recipe, parse_size
-    from cosodrt.runtime.devices import selection
+    from cosodrt.models.recipe import Recipe
+    from cosodrt.runtime.backends.registry import select
+    from cosodrt.runtime.devices.selection import open_device
     from cosodrt.runtime.pipeline import QUIET
 
     if not all(count.strip().isdecimal() and int(count) for count in groups.split(",")):
@@ -86,11 +88,11 @@ def bench(
     def recipe_of(pipeline: "Pipeline") -> Recipe:
         if model is None or model in registry.MODELS:
             return Recipe.choose(model, loading.weights, loading.backbone, pipeline.size, loading.custom_backbone)
-        return Recipe.behind(open_bundle(Path(model)), loading.weights, loading.backbone)
+        return Recipe.of_bundle(open_bundle(Path(model)), loading.weights, loading.backbone)
 
     recipe = None
     for name in backend.split(","):
-        device = selection.select(name, loading.device)[1]
+        device = open_device(select(name, loading.device)[1])
         if asked == ["device"] and device.gpu is None:
             raise InputError("The device span needs a GPU. Use --spans host,files.")
         idle, pipeline = timing.gpu_megabytes(device), dataclasses.replace(loading, backend=name).load()

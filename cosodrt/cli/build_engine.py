@@ -27,7 +27,7 @@ def build_engine(
 ) -> None:
     """Build TensorRT engines into a bundle."""
     from cosodrt.bundle.folder import open_bundle
-    from cosodrt.runtime.backends.tensorrt import install_engines
+    from cosodrt.runtime.backends.tensorrt.loading import install_engines
 
     opened = open_bundle(bundle)
     with console.progress("Building", len(opened.manifest.networks)) as advance:

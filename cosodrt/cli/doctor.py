@@ -17,7 +17,8 @@ def doctor(
     as_json: options.Json = False,
 ) -> None:
     """Check the GPU, the libraries and the cache, and say how to mend each problem. Fails if there is one."""
-    from cosodrt.doctor import examine, judge
+    from cosodrt.doctor.findings import judge
+    from cosodrt.doctor.machine import examine
 
     with console.progress("Examining", None):
         findings = judge(examine(timeout))

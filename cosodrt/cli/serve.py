@@ -42,12 +42,12 @@ def serve(
 ) -> None:
     """Serve a bundle on Triton Inference Server, over HTTP and gRPC."""
     from cosodrt.bundle.folder import open_bundle
-    from cosodrt.runtime.devices import selection
+    from cosodrt.runtime.backends.registry import select
     from cosodrt.serving import triton_server
     from cosodrt.serving.triton_repository import Deployment, write_repository
 
     if device == "auto" and repository is None:
-        device = "cpu" if selection.automatic_gpu(backend) is None else "cuda"
+        device = "cpu" if select(backend, device)[1] is None else "cuda"
     settings = {
         "backend": backend,
         "device": device,

@@ -51,7 +51,7 @@ def train(
     json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Train a model on images and masks. Repeat the command to resume a run that was stopped."""
-    from cosodrt.models.recipe import parse_size
+    from cosodrt.bundle.manifest import parse_size
     from cosodrt.system import extras
     from cosodrt.training.settings import Settings
 

@@ -11,62 +11,29 @@ import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 
-from cosodrt.doctor.probes import PROBES
-from cosodrt.engines import library
+from cosodrt.doctor import probes
 from cosodrt.errors import first_line
 from cosodrt.io import cache
+from cosodrt.runtime.backends.registry import BACKENDS, candidates
 from cosodrt.system import extras
+from cosodrt.system.diagnosis import CacheUsage, Machine, Probed
 
 TIMEOUT = 60.0
 _CHILD = "import sys; sys.path[:] = sys.argv[4:]; from cosodrt.doctor.probes import main; main()"
-_WATCHED = re.compile(r"numpy|onnxruntime(-gpu)?|opencv.*|cupy.*|tensorrt.*")
 
 
-class Probed(msgspec.Struct, frozen=True):
-    """What a probe found. Each fills the fields that apply to it."""
+def probe(function: str, on_gpu: bool, timeout: float) -> Probed:
+    """Run a probe in a process of its own. `function` is "module:function" or a back end as "module:Class".
 
-    error: str | None = None
-    version: str = ""
-    gpus: tuple[str, ...] = ()
-    cuda: tuple[int, int] | None = None
-    providers: tuple[str, ...] = ()
-    video: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Cache:
-    folder: Path
-    used: int = 0
-    free: int = 0
-    error: str | None = None
-
-
-@dataclass(frozen=True)
-class Machine:
-    python: str
-    probed: dict[str, Probed]
-    """By the names of `PROBES`; a library that is not installed has no entry."""
-    packages: dict[str, str]
-    """Versions of the distributions that can clash."""
-    cache: Cache
-    driver: str | None = None
-    """The release of NVIDIA's kernel module, if it is loaded."""
-    jetson: tuple[int, ...] | None = None
-    """The release of Jetson Linux."""
-    visible: str | None = None
-    """CUDA_VISIBLE_DEVICES."""
-
-
-def probe(name: str, on_gpu: bool, timeout: float) -> Probed:
-    """Files, not pipes, carry the child's output: a process that is stuck in a driver never closes a pipe."""
+    Files carry the child's output, because a process that is stuck in a driver would never close a pipe.
+    """
     with tempfile.TemporaryDirectory() as folder:
         answer, said = Path(folder, "answer"), Path(folder, "said")
-        command = [sys.executable, "-c", _CHILD, name, str(on_gpu), str(answer), *sys.path]
+        command = [sys.executable, "-c", _CHILD, function, str(on_gpu), str(answer), *sys.path]
         with said.open("wb") as output:
             child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
         try:
@@ -91,7 +58,7 @@ def _text(path: str) -> str:
 
 
 def jetson_release(text: str) -> tuple[int, ...] | None:
-    """From the text of /etc/nv_tegra_release."""
+    """Return the release of Jetson Linux from the text of /etc/nv_tegra_release."""
     match = re.search(r"R(\d+) \(release\), REVISION: (\d+(?:\.\d+)*)", text)
     return (int(match[1]), *map(int, match[2].split("."))) if match else None
 
@@ -100,13 +67,13 @@ def _packages() -> dict[str, str]:
     found: dict[str, str] = {}
     for distribution in importlib.metadata.distributions():  # in the order of sys.path, as imports go
         about = distribution.metadata
-        if about and "Name" in about and _WATCHED.fullmatch(name := about["Name"].lower().replace("_", "-")):
-            found.setdefault(name, distribution.version)
+        if about and "Name" in about:
+            found.setdefault(about["Name"].lower().replace("_", "-"), about["Version"])
     return found
 
 
-def _cache() -> Cache:
-    """Makes nothing that stays: the folder may not exist yet."""
+def _cache() -> CacheUsage:
+    """Measure the cache without leaving anything in it, and without making its folder."""
     folder, used = cache.root(), 0
     try:
         nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
@@ -115,18 +82,21 @@ def _cache() -> Cache:
         for path in folder.rglob("*"):
             with suppress(FileNotFoundError):  # another process is at work
                 used += path.lstat().st_size
-        return Cache(folder, used, shutil.disk_usage(nearest).free)
+        return CacheUsage(folder, used, shutil.disk_usage(nearest).free)
     except OSError as error:
-        return Cache(folder, error=error.strerror or first_line(error))
+        return CacheUsage(folder, error=error.strerror or first_line(error))
 
 
 def examine(timeout: float = TIMEOUT) -> Machine:
-    """`timeout` is in seconds, for each library."""
-    driver = probe("driver", False, timeout)
-    names = [name for name in PROBES if name not in ("driver", "tensorrt") and extras.installed(name)]
-    names += ["tensorrt"] * library.is_installed()
+    """Gather the facts about this machine. `timeout` is how many seconds each library may take."""
+    driver = probe(f"{probes.__name__}:driver", False, timeout)
+    functions = {name: f"{probes.__name__}:{name}" for name in probes.LIBRARIES if extras.installed(name)}
+    for name, backend in BACKENDS.items():
+        if backend.is_installed():
+            functions[name] = f"{type(backend).__module__}:{type(backend).__qualname__}"
     with ThreadPoolExecutor(2) as pool:
-        probed = dict(zip(names, pool.map(lambda name: probe(name, bool(driver.gpus), timeout), names), strict=True))
+        results = pool.map(lambda function: probe(function, bool(driver.gpus), timeout), functions.values())
+        probed = dict(zip(functions, results, strict=True))
     module = re.search(r"Kernel Module.*?\s(\d+\.\d+[.\d]*)\s", _text("/proc/driver/nvidia/version"))
     return Machine(
         f"{platform.python_version()} on {platform.machine()}, {sys.executable}",
@@ -136,4 +106,5 @@ def examine(timeout: float = TIMEOUT) -> Machine:
         module[1] if module else None,
         jetson_release(_text("/etc/nv_tegra_release")),
         os.environ.get("CUDA_VISIBLE_DEVICES"),
+        any(backend.has_gpu_libraries() for backend in candidates("auto")),
     )

@@ -123,7 +123,7 @@ def _interruptible(monitor: Any) -> Iterator[None]:
 
 def _configure(builder: Any, target: Target, network: Network, settings: BuildSettings) -> Any:
     trt, config = target.library.trt, builder.create_builder_config()
-    pixels = settings.max_batch * math.prod(network.inputs["image"].shape[1:3])
+    pixels = settings.max_batch * math.prod(network.image.shape[1:3])
     workspace = settings.workspace << 20 if settings.workspace else max(_WORKSPACE_PER_PIXEL * pixels, _LEAST_WORKSPACE)
     config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, workspace)
     config.max_aux_streams = 0

@@ -42,7 +42,7 @@ class LoadedEngine:
             raise self._library.failure("load the engine", "Run `cosodrt doctor`, or use --backend onnxruntime.")
         self.scratch_size: int = self._engine.device_memory_size_v2
         self.profile_batches = [
-            network.fixed_batch or self._engine.get_tensor_profile_shape("image", profile)[2][0]
+            network.fixed_batch or self._engine.get_tensor_profile_shape(network.signature.image, profile)[2][0]
             for profile in range(self._engine.num_optimization_profiles)
         ]
         """The longest batch of each optimisation profile."""

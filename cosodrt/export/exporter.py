@@ -11,44 +11,41 @@ import torch
 from msgspec.structs import asdict, replace
 
 from cosodrt import images, sample
+from cosodrt.bundle.contract import Role, Signature, Stage, check_signatures, roles_of
 from cosodrt.bundle.folder import Bundle, draft_bundle
 from cosodrt.bundle.manifest import File, Manifest, Method, Network, TensorSpec
-from cosodrt.errors import NumericalError
+from cosodrt.errors import InputError, NumericalError
 from cosodrt.export import onnx_prior
+from cosodrt.export.first_layer import first_layer_inputs
 from cosodrt.export.half import to_half
 from cosodrt.export.recurrence import check_unrolling
 from cosodrt.export.rounding import rounding_runner
 from cosodrt.export.tracing import trace
-from cosodrt.models.assembly import Assembly, Part, assemble
 from cosodrt.models.coegnet.onnx_prior import OnnxPrior
 from cosodrt.models.recipe import Recipe
 from cosodrt.models.sacnet.network import SACNet
-from cosodrt.runtime.backends.onnx_runtime import require_onnxruntime
-from cosodrt.runtime.backends.pytorch import torch_runners
+from cosodrt.runtime.assembly import Assembly, Part
+from cosodrt.runtime.backends.onnx_runtime.sessions import require_onnxruntime
+from cosodrt.runtime.backends.pytorch.runner import torch_runners
 from cosodrt.runtime.devices.cpu import CpuDevice
 from cosodrt.runtime.reference import TOLERANCES, check_reference
 from cosodrt.runtime.stages import Stages, run_network
-from cosodrt.verification.recorder import first_layer_inputs
 
 logger = logging.getLogger(__name__)
 _SAMPLES = ("astronaut.jpg", "cat.jpg")
-_HALF_TENSORS = ("context",)  # only handed from one network to the next
 
 
 def _reference(assembly: Assembly, method: Method) -> dict[str, np.ndarray]:
-    """Every network's inputs and outputs in FP32 PyTorch, for two sample photographs."""
+    """Return every network's inputs and outputs in FP32 PyTorch, for two sample photographs."""
     device = CpuDevice()
+    stages = Stages(method, torch_runners(assembly, device), device)
     frames = [images.read_photo(sample.IMAGES / name).pixels for name in _SAMPLES]
-    tensors = {"image": device.operations.downscale(frames, method.size)}
-    runners = torch_runners(assembly, device)
-    for name, runner in runners.items():
-        if "attention" in runner.inputs:
-            stages = Stages(method, runners, device)
-            encoded = stages.encode(tensors["image"])
-            axis = stages.fit(lambda: [(encoded["descriptors"], encoded["weights"])])  # noqa: B023
-            tensors |= {
-                key: np.array(guide) for key, guide in stages.guides(encoded, axis).items() if key in runner.inputs
-            }
+    tensors = {stages.image_name: (image := device.operations.downscale(frames, method.size))}
+    for name, runner in sorted(stages.runners.items(), key=lambda item: item[1].signature.stage is Stage.DECODE):
+        if runner.signature.stage is Stage.DECODE:
+            encoded = stages.encode(image)
+            attended, inputs = stages.attend(encoded, stages.fit_batch(encoded)), runner.signature.inputs
+            tensors |= {key: np.array(attended.tensor(key, role)) for key, role in inputs.items() if key not in tensors}
         outputs = run_network(device, runner, tensors)
         if not all(np.isfinite(output).all() for output in outputs.values()):
             raise NumericalError(f"The {name} network gives NaN or infinity even in FP32. Check the weights.")
@@ -56,25 +53,38 @@ def _reference(assembly: Assembly, method: Method) -> dict[str, np.ndarray]:
     return tensors
 
 
+def _check_contract(assembly: Assembly, method: Method) -> None:
+    try:
+        check_signatures({name: part.signature for name, part in assembly.parts.items()}, method.needed_outputs)
+    except ValueError as error:
+        raise InputError(f"The networks of {method.model} do not fit together: {error}. Mend its spec.") from error
+
+
 def _graph(part: Part, reference: Mapping[str, np.ndarray], precision: str, scan: str) -> onnx.ModelProto:
     if isinstance(part.module, OnnxPrior):
         model = onnx_prior.convert(part.module)
         return onnx_prior.wrap(to_half(model) if precision == "fp16" else model, part.module)
-    examples = {name: torch.from_numpy(reference[name]) for name in part.inputs}
-    model = trace(part.module, examples, part.outputs, scan)
-    return to_half(model, _HALF_TENSORS) if precision == "fp16" else model
+    examples = {name: torch.from_numpy(reference[name]) for name in part.signature.inputs}
+    model = trace(part.module, examples, list(part.signature.outputs), scan)
+    # A context only passes from one network to the next, so it can stay FP16 on the way.
+    contexts = [name for name, role in roles_of([part.signature]).items() if role is Role.CONTEXT]
+    return to_half(model, contexts) if precision == "fp16" else model
 
 
 def describe_network(
-    model: onnx.ModelProto, file: File, reference: Mapping[str, np.ndarray], tolerance: float
+    model: onnx.ModelProto, signature: Signature, file: File, reference: Mapping[str, np.ndarray], tolerance: float
 ) -> Network:
+    """Return a graph's entry for the manifest. The tensors in `reference` give the shapes."""
+    roles = roles_of([signature])
+
     def spec(value: onnx.ValueInfoProto) -> TensorSpec:
         kind = value.type.tensor_type
         shape = (kind.shape.dim[0].dim_value or -1, *reference[value.name].shape[1:])
-        return TensorSpec(shape, onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type).name)  # type: ignore[arg-type]
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type).name
+        return TensorSpec(shape, dtype, roles[value.name])  # type: ignore[arg-type]
 
     inputs, outputs = ({value.name: spec(value) for value in side} for side in (model.graph.input, model.graph.output))
-    return Network(file, inputs, outputs, tolerance)
+    return Network(file, signature.stage, inputs, outputs, tolerance)
 
 
 def _check(bundle: Bundle, name: str) -> None:
@@ -94,10 +104,10 @@ def export(
     require_onnxruntime("Checking an export")
     with draft_bundle(folder) as draft:
         logger.info("Reading and checking the weights.")
-        assembly = assemble(recipe)
+        assembly = recipe.assemble()
         if scan == "unrolled" and any(isinstance(part.module, SACNet) for part in assembly.parts.values()):
             check_unrolling(max(assembly.size))
-        method = recipe.method(assembly.size)
+        _check_contract(assembly, method := recipe.method(assembly.size))
         if recipe.model.head:
             copy = draft.add("head.safetensors", recipe.weights.read_bytes())
             sources = {**method.sources, "weights": replace(method.sources["weights"], copy=copy)}
@@ -108,7 +118,7 @@ def export(
             logger.info("Converting the %s network to ONNX (%d of %d).", name, number, len(assembly.parts))
             model = _graph(part, reference, precision, scan)
             file = draft.add(f"{name}.onnx", model.SerializeToString())
-            networks[name] = describe_network(model, file, reference, TOLERANCES[precision])
+            networks[name] = describe_network(model, part.signature, file, reference, TOLERANCES[precision])
         stored = draft.add_reference(reference | first_layer_inputs(assembly, reference))
         manifest = Manifest(**asdict(method), precision=precision, networks=networks, reference=stored)
         written = draft.finish(manifest)

@@ -10,7 +10,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 from cosodrt.bundle.folder import Bundle
 from cosodrt.export.half import tensors_of_type, typed_outline, with_graph
-from cosodrt.runtime.backends.onnx_runtime import CpuRunner, cpu_session
+from cosodrt.runtime.backends.onnx_runtime.runners import CpuRunner
+from cosodrt.runtime.backends.onnx_runtime.sessions import CpuSession
 
 _FLOAT, _HALF = TensorProto.FLOAT, TensorProto.FLOAT16
 
@@ -50,4 +51,4 @@ def rounding_runner(bundle: Bundle, name: str) -> CpuRunner:
     network = bundle.network(name)
     path = bundle.path(network.file)
     graph = path if bundle.manifest.precision == "fp32" else emulate_half(onnx.load(path)).SerializeToString()
-    return CpuRunner(cpu_session(graph), network)
+    return CpuRunner(CpuSession(graph), network)

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from cosodrt.errors import WeightsError
 from cosodrt.io.files import sha256
+from cosodrt.io.tensor_files import safetensors_header
 from cosodrt.models import registry
 
 RECORD = "training"
@@ -41,11 +42,6 @@ def _damaged(path: Path, evidence: str) -> WeightsError:
     return WeightsError(f"{path} is damaged: {evidence}. Copy or download it again.")
 
 
-def _header(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(int.from_bytes(file.read(8), "little"))
-
-
 def _recorded_checksum(record: str) -> object:
     try:
         return json.loads(record).get(CHECKSUM)
@@ -60,14 +56,12 @@ def _check_end(path: Path, zeros: int) -> None:
             raise _damaged(path, "it ends in nothing but zeros, as a copy that was cut short does")
 
 
-def _check_bundled_head(path: Path, header: bytes) -> None:
+def _check_bundled_head(path: Path, header: Mapping[str, object]) -> None:
     """Hold a head that comes with cosodrt to its published hash. A copy of one is known by its header."""
     for model in registry.MODELS.values():
         if not (model.head and model.head.is_file() and model.head.stat().st_size == path.stat().st_size):
             continue
-        with model.head.open("rb") as bundled:
-            is_copy = bundled.read(8 + len(header))[8:] == header
-        if is_copy and (found := sha256(path)) != model.head_sha256:
+        if safetensors_header(model.head) == header and (found := sha256(path)) != model.head_sha256:
             remedy = "Install cosodrt again" if path.samefile(model.head) else "Copy it again"
             raise WeightsError(
                 f"{path} is damaged: it is the head that comes with {model.name}, but its SHA-256 is {found[:12]}…, "
@@ -77,8 +71,8 @@ def _check_bundled_head(path: Path, header: bytes) -> None:
 
 def check_safetensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
     """Check the tensors that were read from a safetensors file against whatever vouches for them."""
-    header = _header(path)
-    record = (json.loads(header).get("__metadata__") or {}).get(RECORD)
+    header = safetensors_header(path)
+    record = (header.get("__metadata__") or {}).get(RECORD)
     if record and (expected := _recorded_checksum(record)):
         if tensors_sha256(tensors) != expected:
             raise WeightsError(

@@ -1,8 +1,7 @@
-"""What a bundle is made from: a model, files of weights, a size."""
+"""The recipe of a bundle: a model, its files of weights and a size."""
 
 import hashlib
 import os
-import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,39 +10,29 @@ from typing import Literal
 
 from cosodrt import __version__
 from cosodrt.bundle.folder import Bundle
-from cosodrt.bundle.manifest import FORMAT, MAX_SIDE, MIN_SIDE, Method, Source
+from cosodrt.bundle.manifest import FORMAT, Method, WeightsFile, parse_size
 from cosodrt.errors import InputError, WeightsError
 from cosodrt.images import Size
 from cosodrt.io import cache
 from cosodrt.io.files import sha256, write_atomically
 from cosodrt.io.hub import check_custom_backbone
 from cosodrt.models import registry
+from cosodrt.models.spec import ModelSpec
+from cosodrt.runtime.assembly import Assembly
 from cosodrt.system import extras
 
 PathLike = str | os.PathLike[str]
-Role = Literal["backbone", "weights"]
-
-
-def parse_size(size: int | str | Size, least: int = MIN_SIDE, most: int = MAX_SIDE) -> Size:
-    """A side, "HxW" or (H, W)."""
-    text = "x".join(map(str, size)) if isinstance(size, tuple | list) else str(size)
-    if match := re.fullmatch(r"\s*(\d{1,9})\s*(?:[xX×]\s*(\d{1,9})\s*)?", text):
-        height, width = int(match[1]), int(match[2] or match[1])
-        if min(height, width) >= least and max(height, width) <= most:
-            return height, width
-    raise InputError(
-        f"The size is '{text}'; expected a side or HEIGHTxWIDTH, each from {least} to {most}, such as 256 or 300x400."
-    )
+WeightsOption = Literal["backbone", "weights"]
 
 
 @dataclass(frozen=True)
 class Recipe:
-    model: registry.Model
+    model: ModelSpec
     weights: Path
     backbone: Path | None = None
-    """A local file in place of the hub's."""
+    """A local file that takes the place of the hub's."""
     size: Size | None = None
-    """None leaves it to the network."""
+    """With None, the model or its weights choose the size."""
     custom_backbone: bool = False
     """Whether `backbone` may hold other weights than the published ones."""
 
@@ -75,8 +64,8 @@ class Recipe:
         return cls(model, file, local, None if size is None else parse_size(size), custom_backbone)
 
     @classmethod
-    def behind(cls, bundle: Bundle, weights: PathLike | None = None, backbone: PathLike | None = None) -> "Recipe":
-        """The recipe of a bundle, with the very weights that it was exported from."""
+    def of_bundle(cls, bundle: Bundle, weights: PathLike | None = None, backbone: PathLike | None = None) -> "Recipe":
+        """Return the recipe of a bundle, with the very weights that it was exported from."""
         manifest = bundle.manifest
         source = manifest.sources["weights"]
         if weights is None:
@@ -89,35 +78,35 @@ class Recipe:
         if backbone is None and "backbone" in manifest.sources:
             backbone = _recall(manifest.sources["backbone"])
         recipe = cls.choose(manifest.model, weights, backbone, manifest.size)
-        for role, found in recipe.sources.items():
-            expected = manifest.sources[role]
-            if role == "backbone" and recipe._is_published(expected):
+        for option, found in recipe.sources.items():
+            expected = manifest.sources[option]
+            if option == "backbone" and recipe._is_published(expected):
                 if found.sha256 != expected.sha256:
                     recipe.backbone_file()  # This refuses the file unless it holds the published weights.
             elif found.sha256 != expected.sha256:
                 raise WeightsError(
                     f"{found.name} has SHA-256 {found.sha256[:12]}…, but {bundle.folder} was exported from "
-                    f"{expected.name}, {expected.sha256[:12]}…. Give that file with --{role}."
+                    f"{expected.name}, {expected.sha256[:12]}…. Give that file with --{option}."
                 )
-            elif role == "backbone":  # The bundle itself vouches for this file.
+            elif option == "backbone":  # The bundle itself vouches for this file.
                 recipe = replace(recipe, custom_backbone=True)
         return recipe
 
-    def _is_published(self, backbone: Source) -> bool:
+    def _is_published(self, backbone: WeightsFile) -> bool:
         return self.model.backbone is not None and backbone.sha256 == self.model.backbone.sha256
 
     def refined(self, ranking: bool | None, crf: bool | None) -> "Recipe":
-        """With other default switches for the bundle."""
-        refinement = registry.refine(self.model.refinement, self.model.grouping, ranking, crf)
+        """Return the recipe of a bundle that has ranking and the CRF on or off by default."""
+        refinement = self.model.refinement.switched(self.model.grouping, ranking, crf)
         return replace(self, model=replace(self.model, refinement=refinement))
 
     @cached_property
-    def sources(self) -> dict[Role, Source]:
-        sources: dict[Role, Source] = {"weights": Source(self.weights.name, sha256(self.weights))}
+    def sources(self) -> dict[WeightsOption, WeightsFile]:
+        sources: dict[WeightsOption, WeightsFile] = {"weights": WeightsFile(self.weights.name, sha256(self.weights))}
         if self.backbone:
-            sources["backbone"] = Source(self.backbone.name, sha256(self.backbone))
+            sources["backbone"] = WeightsFile(self.backbone.name, sha256(self.backbone))
         elif hub := self.model.backbone:
-            sources["backbone"] = Source(hub.repository, hub.sha256, hub.revision)
+            sources["backbone"] = WeightsFile(hub.repository, hub.sha256, hub.revision)
         return sources
 
     def backbone_file(self) -> Path:
@@ -125,6 +114,16 @@ class Recipe:
         assert self.model.backbone is not None
         backbones = extras.require("cosodrt.models.backbones", "export", "Checking the backbone's weights")
         return backbones.checked_file(self.model.backbone, self.backbone, self.custom_backbone)
+
+    def assemble(self) -> Assembly:
+        """Build the networks in FP32 PyTorch, ready for inference."""
+        import torch
+
+        with torch.no_grad():
+            assembly = self.model.assemble(self)
+        for part in assembly.parts.values():
+            part.module.eval().requires_grad_(False)
+        return assembly
 
     def method(self, size: Size) -> Method:
         model = self.model
@@ -137,7 +136,7 @@ class Recipe:
         )
 
     def cache_name(self, precision: str) -> str:
-        """Changes with anything that would change the bundle."""
+        """Return a name for the cached bundle, which changes with anything that would change the bundle."""
         hashes = [source.sha256 for source in self.sources.values()]
         parts: tuple[object, ...] = (__version__, FORMAT, self.model.grouping, self.model.refinement, self.size, hashes)
         if self.backbone and not self._is_published(self.sources["backbone"]):
@@ -146,14 +145,14 @@ class Recipe:
 
     def remember(self) -> None:
         """Note in the cache where the weights lie, so that `verify` finds them. A bundle names no paths."""
-        files: dict[Role, Path | None] = {"weights": self.weights, "backbone": self.backbone}
-        for role, path in files.items():
+        files: dict[WeightsOption, Path | None] = {"weights": self.weights, "backbone": self.backbone}
+        for option, path in files.items():
             if path:
                 with suppress(OSError):  # Without the note, `verify` asks for the file.
-                    write_atomically(cache.folder("weights") / self.sources[role].sha256, os.fsencode(path.resolve()))
+                    write_atomically(cache.folder("weights") / self.sources[option].sha256, os.fsencode(path.resolve()))
 
 
-def _recall(source: Source) -> Path | None:
+def _recall(source: WeightsFile) -> Path | None:
     note = cache.root() / "weights" / source.sha256
     if note.is_file() and (path := Path(os.fsdecode(note.read_bytes()))).is_file():
         return path

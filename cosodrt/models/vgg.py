@@ -1,6 +1,11 @@
 """VGG16's thirteen convolutions, numbered as in torchvision and in EGNet's checkpoints."""
 
+from pathlib import Path
+
 from torch import Tensor, nn
+
+from cosodrt.models.checkpoints import load_strictly
+from cosodrt.models.weights import read_state
 
 _BLOCKS = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))
 
@@ -27,3 +32,10 @@ class VGG16(nn.Sequential):
             if index in self.taps[1:]:
                 taps.append(x)
         return taps
+
+
+def read_vgg16(path: Path) -> VGG16:
+    """Return the convolutions of timm's or torchvision's ImageNet VGG16."""
+    state = read_state(path, "VGG16's model.safetensors")
+    features = {name.removeprefix("features."): value for name, value in state.items() if "features." in name}
+    return load_strictly(VGG16, features, path, "VGG16")

@@ -20,8 +20,8 @@ from cosodrt.runtime.store import Store
 
 logger = logging.getLogger(__name__)
 ChannelOrder = Literal["rgb", "bgr"]
-_Flagged = tuple[list[Frame], Array]  # a batch, and which of its frames gave finite outputs
-_Collect = Callable[[], list["Prediction"]]  # waits for a batch that has been queued
+_Flagged = tuple[list[Frame], Array]  # This is a batch, and which of its frames gave finite outputs.
+_Collect = Callable[[], list["Prediction"]]  # This waits for a batch that has been queued.
 _LONE = "A group of one image has nothing to compare with, so its map is the prior alone: all that is salient."
 _AMBIGUOUS = (
     "The group is ambiguous: two objects are about equally common, and the maps may mark either. "
@@ -34,8 +34,9 @@ class Prediction:
     index: int
     """The frame's place in the input."""
     map: Array
-    """H×W uint8 at the frame's size; on the GPU if the frame was."""
+    """The H×W uint8 map, at the frame's size. It is on the GPU if the frame was."""
     empty: bool
+    """Whether less than 0.5 % of the map is marked."""
     presence: float | None
     """From 0 to 1: how surely the image holds the group's object. None for models that cannot tell."""
     ambiguous: bool
@@ -43,7 +44,7 @@ class Prediction:
 
 
 class Maps(list[Array]):
-    """One map for each frame, with what else was learnt."""
+    """A list with one map for each frame. `empty`, `presence` and `ambiguous` are those of `Prediction`."""
 
     def __init__(self, predictions: Sequence[Prediction] = ()) -> None:
         super().__init__(prediction.map for prediction in predictions)
@@ -76,24 +77,24 @@ class Pipeline:
         self.stages, self.backend, self.precision, self.max_batch = stages, backend, precision, max_batch
         self.model, self.size, self.device = stages.method.model, stages.method.size, stages.device.name
         self.reader = reader or FileReader(self.size)
-        self.uses_graphs = backend == "tensorrt"
-        """Whether a call on one batch is replayed as one CUDA graph. The other back ends cannot be recorded."""
-        self._identity = object()  # tells this pipeline's graphs from those of others on the same device
+        self.uses_graphs = all(runner.can_be_recorded for runner in stages.runners.values())
+        """Whether a call on one batch is replayed as one CUDA graph."""
+        self._identity = object()  # It tells this pipeline's CUDA graphs from others on the same device.
         self._state: GroupState | None = None
-        self._state_axes: dict[int, Axis] = {}  # by length, so that a damaged state spoils no later one
+        self._state_axes: dict[int, Axis] = {}  # One for each length, so a damaged state spoils no later one.
 
     def __str__(self) -> str:
         size = f"{self.size[0]}x{self.size[1]}"
         return f"{self.model} at {size}: back end {self.backend}, device {self.device}, precision {self.precision}"
 
     def with_stages(self, stages: Stages) -> "Pipeline":
-        """A twin for stages that look at their tensors or wait for the device, which a CUDA graph cannot do."""
+        """Return a pipeline that runs other stages without CUDA graphs, so that they can wait for the device."""
         twin = Pipeline(stages, self.backend, self.precision, self.max_batch, self.reader)
         twin.uses_graphs = False
         return twin
 
     def summary(self) -> dict[str, object]:
-        """What runs, for JSON."""
+        """Return the model, size, back end, device and precision, for JSON."""
         return {name: getattr(self, name) for name in ("model", "size", "backend", "device", "precision")}
 
     def predict(
@@ -111,6 +112,9 @@ class Pipeline:
             channel_order: Of the arrays; "bgr" for OpenCV's.
             state: From `fit`. Marks that group's object, in each frame on its own.
             priors: For CoEG-Net: a ready-made saliency map for each frame, as a path or H×W uint8 array.
+
+        Returns:
+            The maps in the frames' order, each at its frame's size, and on the GPU if its frame was.
         """
         return Maps(list(self.iter_predict(frames, channel_order=channel_order, state=state, priors=priors)))
 
@@ -123,7 +127,10 @@ class Pipeline:
         priors: Sequence[object] | None = None,
         observer: Observer = Observer(),
     ) -> Iterator[Prediction]:
-        """`predict`, one frame at a time, for groups whose frames or maps do not fit in memory."""
+        """Do what `predict` does, but give one `Prediction` at a time, for groups that do not fit in memory.
+
+        It takes the arguments of `predict`, and an `observer` that is told of warnings and progress.
+        """
         if state is not None:
             if not isinstance(state, GroupState):
                 raise InputError(f"The state is a {type(state).__name__}; expected one from fit or GroupState.load.")
@@ -156,7 +163,10 @@ class Pipeline:
         priors: Sequence[object] | None = None,
         observer: Observer = Observer(),
     ) -> GroupState:
-        """Learn the frames' common object, so that `predict(..., state=state)` finds it in other frames."""
+        """Learn the frames' common object, so that `predict(..., state=state)` finds it in other frames.
+
+        It takes the arguments of `iter_predict`, and returns a state of a few kB, which can be saved.
+        """
         method, device = self.stages.method, self.stages.device
         if method.grouping is None:
             raise InputError(f"{self.model} looks at single images, so it has nothing to fit. Use a group model.")
@@ -174,11 +184,11 @@ class Pipeline:
         self, frames: Iterable[object], channel_order: str, priors: Sequence[object] | None, observer: Observer
     ) -> Iterator[list[Frame]]:
         """Check the caller's frames, and gather them into batches."""
-        device, grouping = self.stages.device, self.stages.method.grouping
+        device = self.stages.device
         if channel_order not in ("rgb", "bgr"):
             raise InputError(f"channel_order is {channel_order!r}; expected 'rgb' or 'bgr'.")
         if priors is not None:
-            if grouping is None or grouping.decoder != "gate":
+            if not self.stages.method.has_gate:
                 raise InputError(f"{self.model} takes no prior maps. Use coegnet or coegnet-slim.")
             priors = list(priors)
             frames = reading.one_for_each(frames, priors)
@@ -193,7 +203,7 @@ class Pipeline:
             raise InputError("The group has no readable frames; expected at least one.")
 
     def _priors(self, batch: list[Frame]) -> Array | None:
-        """The batch's ready-made priors on the device, if it has any."""
+        """Return the batch's ready-made priors on the device, if it has any."""
         if batch[0].prior is None:
             return None
         logits = self.stages.device.xp.asarray(np.stack([frame.prior for frame in batch]))
@@ -202,7 +212,7 @@ class Pipeline:
         return logits
 
     def _axis_of(self, state: GroupState) -> Axis:
-        """The state's axis, in arrays that stay where they are when the state changes, so that graphs can read them."""
+        """Return the state's axis in arrays that keep their addresses when the state changes, as CUDA graphs need."""
         if state is not self._state:
             xp, self._state = self.stages.device.xp, None
             given = [None if part is None else xp.array(part, np.float32) for part in state.axis(self.stages.device)]
@@ -218,17 +228,17 @@ class Pipeline:
         """Queue all stages for one batch. With `fit`, the batch is the whole group, and gives the axis."""
         stages, device = self.stages, self.stages.device
         with device.working():
-            image = device.buffer("image", (self.max_batch, *self.size, 3), "uint8")[: len(batch)]
+            image = device.buffer(stages.image_name, (self.max_batch, *self.size, 3), "uint8")[: len(batch)]
             reading.to_image(batch, image, device, bgr)
             priors, given_axis = self._priors(batch), None if state is None else self._axis_of(state)
 
             def work() -> tuple[Array, Array]:
                 encoded = stages.encode(image, priors)
                 if state is not None:
-                    state.check_length(encoded["descriptors"])
-                axis = stages.fit(lambda: [(encoded["descriptors"], encoded["weights"])]) if fit else given_axis
+                    state.check_length(encoded.descriptors)
+                axis = stages.fit_batch(encoded) if fit else given_axis
                 decoded = stages.decode(encoded, axis)
-                return decoded["map"], stages.report(decoded, axis)
+                return decoded.map, stages.report(decoded, axis)
 
             if self.uses_graphs and priors is None:
                 maps, report = device.replay((self._identity, len(batch), fit, state and state.length), work)
@@ -247,8 +257,8 @@ class Pipeline:
             with device.working():
                 image = device.xp.empty((len(batch), *self.size, 3), np.uint8)
                 reading.to_image(batch, image, device, bgr)
-                store.add(tensors := stages.encode(image, self._priors(batch)))
-            group.append((batch, tensors["finite"]))
+                store.add(encoded := stages.encode(image, self._priors(batch)))
+            group.append((batch, encoded.finite))
             observer.encoded(len(batch))
         with device.working():
             return group, stages.fit(store.descriptors)
@@ -259,12 +269,12 @@ class Pipeline:
         with closing(Store(device)) as store:
             group, axis = self._fit_group(batches, bgr, observer, store)
             with device.working():
-                self._check_finite(group)  # one bad image spoils the axis, and so the maps of all batches
+                self._check_finite(group)  # One bad image spoils the axis, and so the maps of all batches.
             queued: list[_Collect] = []
             for index, (batch, _) in enumerate(group):
                 with device.working():
-                    decoded = stages.decode(store.chunk(index), axis)
-                    queued.append(self._deliver(batch, decoded["map"], stages.report(decoded, axis)))
+                    decoded = stages.decode(store.batch(index), axis)
+                    queued.append(self._deliver(batch, decoded.map, stages.report(decoded, axis)))
                 if index:
                     yield queued.pop(0)
             yield queued.pop()
@@ -272,7 +282,7 @@ class Pipeline:
     def _deliver(self, batch: list[Frame], small_maps: Array, rows: Array) -> _Collect:
         sizes, on_gpu = [frame.size for frame in batch], [frame.on_gpu for frame in batch]
         delivered = self.stages.device.deliver(small_maps, sizes, on_gpu, rows)
-        least_area, has_head = EMPTY_SHARE * self.size[0] * self.size[1], self.stages.has_head
+        least_area, has_head = EMPTY_SHARE * self.size[0] * self.size[1], self.stages.method.has_head
 
         def collect() -> list[Prediction]:
             maps, rows = delivered()
@@ -300,3 +310,8 @@ class Pipeline:
                 if not finite:
                     remedy = "Check the weights" if self.precision == "fp32" else "Use --precision fp32"
                     raise NumericalError(f"{frame.name} made the network give NaN or infinity. {remedy}.")
+
+
+def predict_quietly(pipeline: Pipeline, frames: Iterable[object], state: GroupState | None = None) -> list[Prediction]:
+    """Predict without warning that the group is ambiguous or has one image, for callers that run it many times."""
+    return list(pipeline.iter_predict(frames, state=state, observer=QUIET))

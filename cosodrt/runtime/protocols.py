@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
+from cosodrt.bundle.contract import Signature
 from cosodrt.bundle.manifest import Crf, Grouping, Ranking
 from cosodrt.images import Size
 
@@ -14,29 +15,35 @@ Array = Any
 Tensors = dict[str, Array]
 Result = TypeVar("Result")
 Chunks = Callable[[], Iterable[tuple[Array, Array]]]
-"""Starts a pass over the group: N×h×w×C unit descriptors and their N×h×w saliency, chunk by chunk."""
+"""A function that starts a pass over the group. Each batch is N×h×w×C unit descriptors and their N×h×w saliency."""
 
 
 class Axis(NamedTuple):
+    """What the PCA learns from a group."""
+
     direction: Array
+    """The first principal component of the salient descriptors, as a unit vector."""
     centre: Array | None
+    """The point from which descriptors are measured, in models that centre them."""
     typical: Array
-    """The `similarity` that the group's own images reach."""
+    """The `pca.similarity` that the group's own images reach."""
     ambiguous: Array
     """Whether another object is about as common."""
 
 
 class Runner(Protocol):
-    """One network on one back end."""
+    """One network on one back end. A class that inherits from this protocol gets the defaults below."""
 
-    inputs: tuple[str, ...]
-    outputs: tuple[str, ...]
-
-    @property
-    def max_batch(self) -> int | None: ...
+    signature: Signature
+    max_batch: int | None = None
+    """The longest batch that `run` takes, if there is a limit."""
+    profile_batches: Sequence[int] = ()
+    """If other kernels serve other batch lengths: the longest batch of each set. The checks run them all."""
+    can_be_recorded: bool = False
+    """Whether `run` may be recorded in a CUDA graph."""
 
     def run(self, inputs: Mapping[str, Array]) -> Tensors:
-        """The outputs for a batch. `inputs` may hold more tensors than the network takes.
+        """Return the outputs for a batch, by name. `inputs` may hold more tensors than the network takes.
 
         The arrays are new, except within `Device.replay`, where the runner's next batch may overwrite them.
         """
@@ -55,13 +62,13 @@ class Operations(Protocol):
     """The steps that array code cannot do well: libraries on the CPU, kernels on the GPU."""
 
     def downscale(self, frames: Sequence[Array], size: Size, bgr: bool = False, out: Array | None = None) -> Array:
-        """H×W×3 uint8 frames of any sizes and strides to one N×h×w×3 RGB batch, by area. `out` may receive it."""
+        """Resize H×W×3 uint8 frames of any sizes and strides by area, into one N×h×w×3 RGB batch or into `out`."""
 
     def upscale(self, maps: Array, sizes: Sequence[Size], out: Sequence[Array] | None = None) -> Sequence[Array]:
-        """N×h×w uint8 maps to their own sizes, bilinearly. The arrays in `out` may receive them."""
+        """Resize N×h×w uint8 maps bilinearly to their frames' sizes, into new arrays or into those of `out`."""
 
     def resample(self, maps: Array, size: Size) -> Array:
-        """N×h×w float32 maps to another size: by area along an axis that gets shorter, and otherwise linearly."""
+        """Resize N×h×w float32 maps: by area along an axis that gets shorter, and otherwise linearly."""
 
     def check_finite(self, values: Array, finite: Array) -> None:
         """Clear the flag of each image of a batch that has a NaN or an infinity."""
@@ -70,36 +77,36 @@ class Operations(Protocol):
         """Scale contiguous float32 vectors, along the last axis, to unit length in place. Zero stays zero."""
 
     def attention(self, descriptors: Array, axis: Axis) -> Array:
-        """As `pca.attention`."""
+        """Return the N×h×w cosines between the descriptors and the axis."""
 
     def sigmoid(self, logits: Array) -> Array: ...
 
     def quantise(self, saliency: Array) -> tuple[Array, Array]:
-        """N×H×W probabilities as uint8 maps, with NaN as 0, and each map's number of pixels above 127."""
+        """Return N×H×W probabilities as uint8 maps, with NaN as 0, and each map's number of pixels above 127."""
 
     def fit(self, chunks: Chunks, settings: Grouping) -> Axis:
-        """As `pca.fit`. The axis's `typical` and `ambiguous` may be computed in a `Device.beside` block."""
+        """Find the axis as `pca.fit` does. `typical` and `ambiguous` may be computed in a `Device.beside` block."""
 
     def constant(self, make: Callable[..., np.ndarray], *arguments: Hashable) -> Array:
-        """The array `make(*arguments)` on the device. A GPU gets it only once, so graphs can read it."""
+        """Return the array `make(*arguments)` on the device. A GPU gets it only once, so graphs can read it."""
 
     def superpixels(self, image: Array, settings: Ranking) -> Superpixels:
-        """SLIC, without its connectivity step."""
+        """Divide each image into superpixels by SLIC, without its step that makes them connected."""
 
     def pool(self, labels: Array, values: Array, nodes: int) -> Array:
-        """N×K sums of N×H×W values."""
+        """Return the N×K sums of N×H×W values over each superpixel."""
 
     def solve(self, diagonal: Array, couplings: Array, neighbours: Array, right: Array) -> Array:
-        """N×K solutions f of diagonal·f − Σⱼ couplings[:, j]·f[neighbours[j]] = right, positive definite."""
+        """Solve diagonal·f − Σⱼ couplings[:, j]·f[neighbours[j]] = right, which is positive definite, for N×K f."""
 
     def crf(self, image: Array, probability: Array, settings: Crf) -> Array:
-        """N×H×W foreground probabilities after two-label DenseCRF."""
+        """Return the N×H×W foreground probabilities after two-label DenseCRF."""
 
 
 class Device(Protocol):
     name: str
     xp: Any
-    """numpy or cupy."""
+    """The array module: NumPy or CuPy."""
     gpu: int | None
     stream: int | None
 
@@ -107,19 +114,19 @@ class Device(Protocol):
     def operations(self) -> Operations: ...
 
     def working(self) -> AbstractContextManager[object]:
-        """Entered around all work: selects the GPU and its stream, and admits one thread at a time."""
+        """Enter this around all work. It selects the GPU and its stream, and admits one thread at a time."""
 
     def owns(self, array: object) -> bool:
-        """Whether it is an array of `xp` on this very device."""
+        """Tell whether it is an array of `xp` on this very device."""
 
     def adopt(self, frame: object, name: str) -> Array:
-        """A caller's GPU array as one of `xp`, without a copy."""
+        """Return a caller's GPU array as one of `xp`, without a copy."""
 
     def uploaded(self, frames: Sequence[Array]) -> AbstractContextManager[Sequence[Array]]:
-        """The uint8 frames on the device, for work that is queued inside the block."""
+        """Give the uint8 frames on the device, for work that is queued inside the block."""
 
     def buffer(self, name: str, shape: tuple[int, ...], dtype: str) -> Array:
-        """An array to fill and to use within one `working()` block. On a GPU, it is the same array each time."""
+        """Return an array to use within one `working()` block. On a GPU, it is the same array each time."""
 
     def replay(self, key: Hashable, work: Callable[[], Result]) -> Result:
         """Do the work. A GPU replays it from a CUDA graph: see `Graphs.run` for what that asks of the work."""

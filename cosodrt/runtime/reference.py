@@ -10,12 +10,12 @@ from cosodrt.runtime.protocols import Device, Runner
 from cosodrt.runtime.stages import run_network
 
 TOLERANCES = {"fp32": 1e-3, "fp16": 3e-2}
-"""Relative errors that a correct graph of each precision stays under."""
+"""The relative error that a correct graph of each precision stays under."""
 _RUNS = 3
 
 
 def relative_error(found: np.ndarray, expected: np.ndarray) -> np.ndarray:
-    """‖found − expected‖ / ‖expected‖ for each image of a batch; infinite where a value is not finite."""
+    """Return ‖found − expected‖ / ‖expected‖ for each image of a batch, or infinity where a value is not finite."""
     found, expected = (array.reshape(len(array), -1).astype(np.float64) for array in (found, expected))
     with np.errstate(invalid="ignore"):
         errors = np.linalg.norm(found - expected, axis=1) / (np.linalg.norm(expected, axis=1) + 1e-12)
@@ -25,7 +25,9 @@ def relative_error(found: np.ndarray, expected: np.ndarray) -> np.ndarray:
 def outputs_of(runner: Runner, device: Device, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Run a network from host arrays to host arrays."""
     with device.working():
-        outputs = run_network(device, runner, {name: device.xp.asarray(inputs[name]) for name in runner.inputs})
+        outputs = run_network(
+            device, runner, {name: device.xp.asarray(inputs[name]) for name in runner.signature.inputs}
+        )
         return {name: device.download(output) for name, output in outputs.items()}
 
 
@@ -37,18 +39,17 @@ def outputs_in_every_profile(
     An engine has other kernels for each of its profiles, and replays them from a CUDA graph after the first run. So
     the sample is repeated to each profile's longest batch, which runs plainly, is recorded, and is replayed.
     """
-    images = np.arange(len(sample["image"]))
-    profile_batches = getattr(runner, "profile_batches", ())
+    images = np.arange(len(sample[runner.signature.image]))
     shuffle = np.random.default_rng(0)
     # Each run has its own order, so that a row that was not written, or was read from elsewhere, shows.
-    orders = [shuffle.permutation(np.resize(images, length)) for length in profile_batches for _ in range(_RUNS)]
+    orders = [shuffle.permutation(np.resize(images, length)) for length in runner.profile_batches for _ in range(_RUNS)]
     for rows in (images, *orders):
-        yield rows, outputs_of(runner, device, {name: sample[name][rows] for name in runner.inputs})
+        yield rows, outputs_of(runner, device, {name: sample[name][rows] for name in runner.signature.inputs})
 
 
 def reference_errors(bundle: Bundle, runner: Runner, device: Device) -> dict[str, float]:
-    """The worst relative error of each of the runner's outputs."""
-    reference, errors = bundle.reference(), dict.fromkeys(runner.outputs, 0.0)
+    """Return the worst relative error of each of the runner's outputs against the bundle's stored reference."""
+    reference, errors = bundle.reference(), dict.fromkeys(runner.signature.outputs, 0.0)
     for rows, outputs in outputs_in_every_profile(runner, device, reference):
         for name, output in outputs.items():
             errors[name] = max(errors[name], float(relative_error(output, reference[name][rows]).max()))
@@ -56,7 +57,7 @@ def reference_errors(bundle: Bundle, runner: Runner, device: Device) -> dict[str
 
 
 def check_reference(bundle: Bundle, network: str, runner: Runner, device: Device, what: str) -> None:
-    """`what` names the runner in the error."""
+    """Raise a NumericalError, which calls the runner `what`, if an output misses the network's tolerance."""
     tolerance = bundle.network(network).tolerance
     for name, error in reference_errors(bundle, runner, device).items():
         if not error <= tolerance:

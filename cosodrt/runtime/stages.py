@@ -1,48 +1,51 @@
-"""Encode, fit and decode, on batches that are already on the device. The same for every back end."""
+"""The three stages, encode, fit and decode, on batches that are on the device. All back ends share them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
+from cosodrt.bundle.contract import Role, Stage, roles_of
 from cosodrt.bundle.manifest import Method
 from cosodrt.runtime import pca, ranking
 from cosodrt.runtime.protocols import Array, Axis, Chunks, Device, Runner, Tensors
+from cosodrt.runtime.tensors import Decoded, Encoded
 
 EMPTY_SHARE = 0.005
 """A map is empty when less than this share of its pixels is above 127."""
-GUIDES = ("attention", "direction")
-"""What a head is told of the group."""
-LONE_ATTENTION = 0.8  # the cosine of a good match; a lone image's salient parts are all given it
+LONE_ATTENTION = 0.8
+"""The attention on the salient parts of an image that has no group. It is the cosine of a good match."""
 
 
 def run_network(device: Device, runner: Runner, tensors: Mapping[str, Array]) -> Tensors:
-    """Run a batch of any length, in as many pieces as the runner needs."""
-    count, most = len(tensors["image"]), runner.max_batch
+    """Run a batch of any length, in as many pieces as the runner needs. `tensors` must include its inputs."""
+    signature, most = runner.signature, runner.max_batch
+    count = len(tensors[signature.image])
     if most is None or count <= most:
         return runner.run(tensors)
-    pieces: dict[str, list[Array]] = {name: [] for name in runner.outputs}
+    pieces: dict[str, list[Array]] = {name: [] for name in signature.outputs}
     for start in range(0, count, most):
-        for name, output in runner.run({name: tensors[name][start : start + most] for name in runner.inputs}).items():
-            pieces[name].append(output.copy())  # the next piece may reuse the runner's arrays
+        piece = {name: tensors[name][start : start + most] for name in signature.inputs}
+        for name, output in runner.run(piece).items():
+            pieces[name].append(output.copy())  # The next piece may reuse the runner's arrays.
     return {name: device.xp.concatenate(parts) for name, parts in pieces.items()}
 
 
 class Report(NamedTuple):
-    """What the host needs to know of each image of a batch. These are the rows of `Stages.report`."""
+    """What the host needs to know about each image of a batch. These are the rows of `Stages.report`."""
 
     finite: Array
     """1 if all of the networks' outputs were finite."""
     marked: Array
     """The number of pixels above 127."""
     closeness: Array
-    """From 0 to 1: the object's similarity to the axis, as a share of the group's typical similarity."""
+    """The object's similarity to the axis, as a share of the group's typical similarity, from 0 to 1."""
     ambiguous: Array
     """1 if the group is ambiguous."""
 
 
 class Stages:
-    """Each stage gives its tensors by name, the intermediate ones too, so that they can be verified.
+    """A model's networks on a device, with the steps between them.
 
     Callers hold `device.working()`, and check the `finite` flags when they next wait for the device. Nothing here
     waits or copies from the host, so a GPU can record all three stages as one CUDA graph.
@@ -50,99 +53,114 @@ class Stages:
 
     def __init__(self, method: Method, runners: Mapping[str, Runner], device: Device) -> None:
         self.method, self.runners, self.device = method, dict(runners), device
+        self.roles = roles_of(runner.signature for runner in runners.values())
+        """The role of every tensor of the networks, by its name."""
+        self.image_name = self.name_of(Role.IMAGE)
 
-    @property
-    def has_head(self) -> bool:
-        """Whether a network draws the map from the attention, and so can tell that the object is absent."""
-        return self.method.grouping is not None and self.method.grouping.decoder == "head"
+    def name_of(self, role: Role) -> str:
+        """Return the name that the model gives to the tensor with this role."""
+        return next(name for name, its_role in self.roles.items() if its_role is role)
 
-    def _run(self, tensors: Tensors, *, decoding: bool) -> list[Array]:
-        """Add the outputs of the stage's networks to `tensors`, unless they are there already, and return them."""
-        outputs = []
-        for runner in self.runners.values():
-            if ("attention" in runner.inputs) == decoding and not all(name in tensors for name in runner.outputs):
-                for name, output in run_network(self.device, runner, tensors).items():
-                    outputs.append(output)
-                    tensors.setdefault(name, output)
-        return outputs
+    def runners_of(self, stage: Stage) -> list[Runner]:
+        """Return the networks that run in a stage."""
+        return [runner for runner in self.runners.values() if runner.signature.stage is stage]
 
-    def _check_finite(self, tensors: Tensors, outputs: list[Array]) -> None:
-        xp = self.device.xp
+    def _finite(self, count: int, outputs: Iterable[Array], so_far: Array | None = None) -> Array:
         with self.device.beside():
-            tensors["finite"] = (
-                tensors["finite"].copy() if "finite" in tensors else xp.ones(len(tensors["image"]), bool)
-            )
+            finite = self.device.xp.ones(count, bool) if so_far is None else so_far.copy()
             for output in outputs:
-                self.device.operations.check_finite(output, tensors["finite"])
+                self.device.operations.check_finite(output, finite)
+        return finite
 
-    def encode(self, image: Array, prior: Array | None = None) -> Tensors:
-        """From N×H×W×3 RGB uint8 frames, and optionally their ready-made N×H×W prior logits.
+    def encode(self, image: Array, prior: Array | None = None) -> Encoded:
+        """Run the networks that see each image alone.
 
-        Gives `image`, `finite` and the encoders' outputs. For a group model, `descriptors` are made unit
-        length and `weights` are their saliency.
+        Args:
+            image: N×H×W×3 RGB uint8 frames.
+            prior: Ready-made N×H×W saliency logits, which take the place of a network's.
         """
-        operations = self.device.operations
-        tensors = {"image": image} if prior is None else {"image": image, "prior": prior}
-        outputs = self._run(tensors, decoding=False)
-        if self.method.grouping:
-            operations.normalise(descriptors := tensors["descriptors"])  # what was not finite stays so
-            if "probe" in tensors:
-                tensors["weights"] = operations.sigmoid(tensors["probe"])
+        operations, outputs = self.device.operations, Tensors()
+        for runner in self.runners_of(Stage.ENCODE):
+            if prior is None or set(runner.signature.outputs.values()) != {Role.PRIOR}:
+                outputs |= run_network(self.device, runner, {self.image_name: image})
+        by_role = {self.roles[name]: output for name, output in outputs.items()}
+        prior = by_role.get(Role.PRIOR) if prior is None else prior
+        probe, descriptors, saliency = by_role.get(Role.PROBE), by_role.get(Role.DESCRIPTORS), None
+        if descriptors is not None:
+            operations.normalise(descriptors)  # A value that was not finite stays so, and is found below.
+            if probe is not None:
+                saliency = operations.sigmoid(probe)
             else:
-                tensors["weights"] = operations.resample(operations.sigmoid(tensors["prior"]), descriptors.shape[1:3])
-        self._check_finite(tensors, outputs)
-        return tensors
+                saliency = operations.resample(operations.sigmoid(prior), descriptors.shape[1:3])
+        return Encoded(
+            image=image,
+            finite=self._finite(len(image), outputs.values()),
+            context={name: output for name, output in outputs.items() if self.roles[name] is Role.CONTEXT},
+            prior=prior,
+            probe=probe,
+            descriptors=descriptors,
+            saliency=saliency,
+        )
 
     def fit(self, chunks: Chunks) -> Axis:
+        """Find the axis of a group that may lie in several batches."""
         assert self.method.grouping is not None
         return self.device.operations.fit(chunks, self.method.grouping)
 
-    def guides(self, encoded: Mapping[str, Array], axis: Axis | None) -> Tensors:
-        """The `GUIDES` of a batch."""
-        xp, descriptors = self.device.xp, encoded["descriptors"]
-        count, *_, width = descriptors.shape
+    def fit_batch(self, encoded: Encoded) -> Axis:
+        """Find the axis of a group that is this one batch."""
+        return self.fit(lambda: [(encoded.descriptors, encoded.saliency)])
+
+    def attend(self, encoded: Encoded, axis: Axis | None) -> Decoded:
+        """Start decoding: relate each image to the group's axis, as far as the model needs that."""
+        xp, decoded = self.device.xp, Decoded(encoded=encoded, finite=encoded.finite)
+        if axis is not None:
+            decoded.attention = self.device.operations.attention(encoded.descriptors, axis)
+        if not self.method.has_head:
+            return decoded
+        assert encoded.descriptors is not None and encoded.saliency is not None
+        count, *_, width = encoded.descriptors.shape
         if axis is None:
-            attention, direction = LONE_ATTENTION * encoded["weights"], xp.zeros(width, xp.float32)
+            decoded.attention, direction = LONE_ATTENTION * encoded.saliency, xp.zeros(width, xp.float32)
         else:
-            attention, direction = self.device.operations.attention(descriptors, axis), axis.direction
-        return {"attention": attention, "direction": xp.broadcast_to(direction, (count, width))}
+            direction = axis.direction
+            with self.device.beside():
+                similarity = pca.similarity(xp, decoded.attention, encoded.saliency)
+                decoded.closeness = xp.minimum(similarity / (axis.typical + 1e-6), 1)
+        decoded.direction = xp.broadcast_to(direction, (count, width))
+        return decoded
 
-    def decode(self, encoded: Mapping[str, Array], axis: Axis | None) -> Tensors:
-        """Adds `map`, N×H×W uint8, and `marked`, its pixels above 127. With no axis, every salient object stays.
+    def decode(self, encoded: Encoded, axis: Axis | None) -> Decoded:
+        """Make the batch's maps. With no axis, every salient object is marked."""
+        operations, image, decoded = self.device.operations, encoded.image, self.attend(encoded, axis)
+        for runner in self.runners_of(Stage.DECODE):
+            inputs = {name: decoded.tensor(name, role) for name, role in runner.signature.inputs.items()}
+            (decoded.logit,) = run_network(self.device, runner, inputs).values()
+            decoded.finite = self._finite(len(image), [decoded.logit], decoded.finite)
 
-        Where the model has them, it also adds `attention`, `direction`, `closeness`, `gate` and `logit`.
-        """
-        xp, operations, tensors, has_head = self.device.xp, self.device.operations, dict(encoded), self.has_head
-        if has_head:
-            tensors |= self.guides(tensors, axis)
-            if axis is not None:
-                with self.device.beside():
-                    similarity = pca.similarity(xp, tensors["attention"], tensors["weights"])
-                    tensors["closeness"] = xp.minimum(similarity / (axis.typical + 1e-6), 1)
+        saliency = operations.sigmoid(decoded.logit if self.method.has_head else encoded.prior)
+        if not self.method.has_gate:
+            saliency = self._crf(image, saliency)
         elif axis is not None:
-            tensors["attention"] = operations.attention(tensors["descriptors"], axis)
-        self._check_finite(tensors, self._run(tensors, decoding=True))
+            decoded.gate = self._gate(image, decoded.attention, saliency)
+            saliency *= decoded.gate
+        decoded.map, decoded.marked = operations.quantise(saliency)
+        return decoded
 
-        saliency = operations.sigmoid(tensors["logit" if has_head else "prior"])
-        if self.method.grouping is None or has_head:
-            saliency = self._crf(tensors["image"], saliency)
-        elif axis is not None:
-            tensors["gate"] = self._gate(tensors["image"], tensors["attention"], saliency)
-            saliency *= tensors["gate"]
-        tensors["map"], tensors["marked"] = operations.quantise(saliency)
-        return tensors
+    def by_name(self, decoded: Decoded) -> Tensors:
+        """Return the input and output tensors of all networks, by the names that they have in the graphs."""
+        return {name: decoded.tensor(name, role) for name, role in self.roles.items()}
 
-    def report(self, decoded: Mapping[str, Array], axis: Axis | None) -> Array:
-        """The fields of `Report` as the rows of one float32 array, which a single copy brings to the host."""
-        xp, count = self.device.xp, len(decoded["image"])
-        rows = xp.empty((len(Report._fields), count), np.float32)
+    def report(self, decoded: Decoded, axis: Axis | None) -> Array:
+        """Return the fields of `Report` as the rows of one float32 array, which a single copy brings to the host."""
+        rows = self.device.xp.empty((len(Report._fields), len(decoded.map)), np.float32)
         report = Report(*(rows[index] for index in range(len(rows))))
         with self.device.beside():
-            report.finite[...] = decoded["finite"]
+            report.finite[...] = decoded.finite
             report.ambiguous[...] = 0 if axis is None else axis.ambiguous
-        report.marked[...] = decoded["marked"]
+        report.marked[...] = decoded.marked
         self.device.join()
-        report.closeness[...] = decoded.get("closeness", 1)
+        report.closeness[...] = 1 if decoded.closeness is None else decoded.closeness
         return rows
 
     def _crf(self, image: Array, probability: Array) -> Array:

@@ -1,13 +1,14 @@
-"""Keeps what encode gave until decode needs it: on the device, then in host memory, then on disk."""
+"""Keeping a group's encoded batches until they are decoded: on the device, then in host memory, then on disk."""
 
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import IO
 
 import numpy as np
 
 from cosodrt.io import cache
-from cosodrt.runtime.protocols import Array, Device, Tensors
+from cosodrt.runtime.protocols import Array, Device
+from cosodrt.runtime.tensors import Encoded
 
 DEVICE_BYTES = 256 << 20
 HOST_BYTES = 768 << 20
@@ -16,25 +17,26 @@ HOST_BYTES = 768 << 20
 class Store:
     def __init__(self, device: Device) -> None:
         self._device = device
-        self._chunks: list[dict[str, Array | int]] = []  # an int is a place in the file
+        self._batches: list[Encoded] = []  # An array that is on disk is replaced by its position in the file.
         self._bytes = 0
         self._file: IO[bytes] | None = None
 
-    def add(self, tensors: Mapping[str, Array]) -> None:
-        self._bytes += sum(tensor.nbytes for tensor in tensors.values())
-        self._chunks.append({name: self._put(tensor) for name, tensor in tensors.items()})
+    def add(self, encoded: Encoded) -> None:
+        self._batches.append(encoded.converted(self._put))
 
     def _put(self, tensor: Array) -> Array | int:
+        self._bytes += tensor.nbytes
         if self._bytes <= DEVICE_BYTES:
             return tensor
         tensor = self._device.download(tensor)
         if self._bytes <= DEVICE_BYTES + HOST_BYTES:
             return tensor
-        if self._file is None:  # nameless, so not even a kill leaves it behind; /tmp may be memory
+        if self._file is None:
+            # The file has no name, so even a killed process leaves nothing. /tmp is avoided, as it may be in memory.
             self._file = tempfile.TemporaryFile(dir=cache.scratch_folder())  # noqa: SIM115
-        place = self._file.seek(0, 2)
+        position = self._file.seek(0, 2)
         np.save(self._file, tensor)
-        return place
+        return position
 
     def _get(self, kept: Array | int) -> Array:
         if isinstance(kept, int):
@@ -43,14 +45,15 @@ class Store:
             kept = np.load(self._file)
         return self._device.xp.asarray(kept)
 
-    def chunk(self, index: int) -> Tensors:
-        return {name: self._get(kept) for name, kept in self._chunks[index].items()}
+    def batch(self, index: int) -> Encoded:
+        """Return one of the batches that were added, on the device."""
+        return self._batches[index].converted(self._get)
 
     def descriptors(self) -> Iterator[tuple[Array, Array]]:
-        """A pass over what fit needs."""
-        return ((self._get(chunk["descriptors"]), self._get(chunk["weights"])) for chunk in self._chunks)
+        """Go through the batches, and bring only what the PCA needs to the device."""
+        return ((self._get(batch.descriptors), self._get(batch.saliency)) for batch in self._batches)
 
     def close(self) -> None:
-        self._chunks.clear()
+        self._batches.clear()
         if self._file:
             self._file.close()

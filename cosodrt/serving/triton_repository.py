@@ -14,7 +14,7 @@ from cosodrt.bundle.manifest import Refinement
 from cosodrt.engines.builder import check_batch
 from cosodrt.errors import InputError
 from cosodrt.io.files import atomic_folder
-from cosodrt.models import registry
+from cosodrt.runtime.backends import registry as backends
 from cosodrt.runtime.devices import selection
 from cosodrt.serving.triton_model import BUNDLE, INPUT, MAX_BYTES, OUTPUT, SETTINGS
 
@@ -76,16 +76,16 @@ class Deployment:
 
     def __post_init__(self) -> None:
         """Refuse here what would otherwise fail inside the server."""
-        backend = self.settings["backend"]
-        if backend not in selection.BACKENDS or self.settings["device"] == "cpu":
-            selection.select(backend, "cpu")
+        backends.candidates(self.settings["backend"])
+        if self.settings["device"] == "cpu":
+            backends.select(self.settings["backend"], "cpu")
         if (max_batch := self.settings.get("max_batch")) is not None:
             check_batch(max_batch, self.bundle.manifest.size)
         self.refinement()
 
     def refinement(self) -> Refinement:
         manifest, settings = self.bundle.manifest, self.settings
-        return registry.refine(manifest.refinement, manifest.grouping, settings.get("ranking"), settings.get("crf"))
+        return manifest.refined(settings.get("ranking"), settings.get("crf"))
 
     def write_model(self, repository: Path) -> Path:
         """Write the model's folder, and return the place that is left in it for the bundle."""
@@ -129,7 +129,7 @@ def write_repository(deployment: Deployment, folder: Path) -> None:
     """A repository that stands alone, with the bundle and cosodrt's own code in it. It holds no engine."""
     if folder.resolve() == Path.cwd() or (folder.exists() and (not folder.is_dir() or any(folder.iterdir()))):
         raise InputError(f"{folder} is in use, and the repository would replace it. Name a new or empty folder.")
-    if deployment.settings["backend"] == "torch":
+    if not all(backend.runs_graphs for backend in backends.candidates(deployment.settings["backend"])):
         raise InputError("Triton's image has no PyTorch. Leave --backend out.")
     bundle = deployment.bundle
     with atomic_folder(folder) as draft:

@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 
 from cosodrt import images
 from cosodrt.errors import InputError, some
-from cosodrt.models.coeg_dino.head import KINDS
+from cosodrt.models.coeg_dino.head import CLASSES
 
 Boxes = np.ndarray
 """A row for each box: its kind from 1, its score, then top, left, bottom and right as shares of the image."""
@@ -62,8 +62,8 @@ def read_boxes(file: Path, folder: Path, files: Sequence[Path]) -> list[Boxes | 
             f"are paths inside {folder}, such as {files[0].relative_to(folder)}. Correct its file_name entries."
         )
     categories = dict.fromkeys(annotation.category_id for found in by_image.values() for annotation in found)
-    if len(categories) >= KINDS:
-        raise InputError(f"{file} uses {len(categories)} categories; the limit is {KINDS - 1}. Merge some of them.")
+    if len(categories) >= CLASSES:
+        raise InputError(f"{file} uses {len(categories)} categories; the limit is {CLASSES - 1}. Merge some of them.")
     kinds = {category: kind for kind, category in enumerate(categories, 1)}
 
     def table(path: Path) -> Boxes:

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from numpy.random import Generator
 from torch import Tensor, nn
 
-from cosodrt.models.coeg_dino.head import KINDS, NamingHead
+from cosodrt.models.coeg_dino.head import CLASSES, GroupHead
 from cosodrt.training.boxes import Boxes
 
 BATCH = 16
@@ -39,7 +39,7 @@ class Examples(NamedTuple):
 def kind_weights(boxes: Iterable[Boxes]) -> Tensor:
     """A box of a rare kind counts for more. On average, a box counts 1."""
     table = np.concatenate(list(boxes))
-    counts = np.bincount(table[table[:, 1] >= _SURE, 0].astype(int), minlength=KINDS) + 1e-6
+    counts = np.bincount(table[table[:, 1] >= _SURE, 0].astype(int), minlength=CLASSES) + 1e-6
     weights = 1 / np.sqrt(counts + 20)
     return torch.from_numpy(weights * counts.sum() / (weights @ counts)).float()
 
@@ -53,7 +53,7 @@ def box_loss(logits: Tensor, examples: Examples, weights: Tensor) -> Tensor:
     log_kinds, places, boxes = logits.float().log_softmax(2), examples.places[:, None], examples.boxes[:, :, None]
     kinds = boxes[..., 0].long()
     inside = ((places > boxes[..., 2:4]) & (places < boxes[..., 4:])).all(3)
-    allowed = inside.mT.float() @ F.one_hot(kinds.squeeze(2), KINDS).float() > 0
+    allowed = inside.mT.float() @ F.one_hot(kinds.squeeze(2), CLASSES).float() > 0
     allowed[..., 0] = True
     stray = -log_kinds.masked_fill(~allowed, -math.inf).logsumexp(2).mean(1)
 
@@ -72,7 +72,7 @@ def steps_for(images: int) -> int:
 
 
 def teach(
-    head: NamingHead,
+    head: GroupHead,
     batches: Iterable[Examples],
     steps: int,
     weights: Tensor,
@@ -80,17 +80,19 @@ def teach(
     advance: Callable[[float], None],
 ) -> None:
     """The namer forgets what it knew, and learns from `steps` batches."""
-    for layer in head.namer:
+    for layer in head.classifier:
         if isinstance(layer, nn.Linear):
             layer.reset_parameters()
-    optimiser = torch.optim.AdamW(head.namer.requires_grad_(True).parameters(), _RATE, weight_decay=0.1, fused=True)
+    optimiser = torch.optim.AdamW(
+        head.classifier.requires_grad_(True).parameters(), _RATE, weight_decay=0.1, fused=True
+    )
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, _RATE, steps, pct_start=0.05, cycle_momentum=False)
     for *per_token, boxes in batches:
         some = random.permutation(per_token[0].shape[1])[::_SAMPLED].tolist()
         seen, places, salient = (tensor[:, some] for tensor in per_token)
-        box_loss(head.namer(seen), Examples(seen, places, salient, boxes), weights).mean().backward()
+        box_loss(head.classifier(seen), Examples(seen, places, salient, boxes), weights).mean().backward()
         optimiser.step()
         optimiser.zero_grad()
         schedule.step()
         advance(1)
-    head.namer.requires_grad_(False)
+    head.classifier.requires_grad_(False)

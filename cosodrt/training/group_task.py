@@ -12,9 +12,11 @@ from numpy.random import Generator
 from torch import Tensor, nn
 
 from cosodrt.evaluation import metrics
-from cosodrt.models import registry, weights
-from cosodrt.models.checkpoints import State, load_strictly
-from cosodrt.models.coeg_dino.head import NamingHead, Summary, head_class, with_neighbours
+from cosodrt.models import registry
+from cosodrt.models.checkpoints import State
+from cosodrt.models.coeg_dino.backbone import read_backbone
+from cosodrt.models.coeg_dino.head import GroupHead, HeadFeatures, with_neighbours
+from cosodrt.models.coeg_dino.weights import head_from_state
 from cosodrt.runtime.stages import EMPTY_SHARE, LONE_ATTENTION
 from cosodrt.training import classifier as naming
 from cosodrt.training import groups, losses
@@ -35,13 +37,13 @@ def _cover(batch: Batch, last: Tensor) -> Tensor:
 
 
 class GroupTask(HeadTask):
-    network: NamingHead
-    head = NamingHead
+    network: GroupHead
+    head = GroupHead
     fewest_views = 2  # the first shows its picture alone
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        self.network.namer.requires_grad_(False)
+        self.network.classifier.requires_grad_(False)
         if not job.settings.weights:
             some = self._alone(self.features, min(len(self.views), _CENTRE_IMAGES))
             self.network.centre.copy_(torch.cat([last.mean((2, 3)) for _, last in some]).mean(0))
@@ -54,13 +56,10 @@ class GroupTask(HeadTask):
 
     def read_backbone(self, file: Path) -> nn.Module:
         assert self.job.settings.picture_size is not None
-        return weights.read_dino(file, self.job.settings.picture_size)
+        return read_backbone(file, self.job.settings.picture_size)
 
     def read_head(self, state: State, file: Path) -> nn.Module:
-        """A plain `GroupHead` gets the rest of a `NamingHead`, which at first changes nothing."""
-        head = NamingHead()
-        head.load_state_dict(load_strictly(head_class(state), state, file, "a coeg-dino head").state_dict(), False)
-        return head
+        return head_from_state(state, file)
 
     def _alone(self, features: Features, count: int) -> Iterator[tuple[Batch, Tensor]]:
         """The first pictures, each on its own, with the backbone's last tap."""
@@ -80,7 +79,7 @@ class GroupTask(HeadTask):
         def examples(batch: Batch) -> naming.Examples:
             last, indices = self.features(batch, _LAST)[0].float(), [index for _, index in batch.keys]
             return naming.Examples(
-                with_neighbours(self.network.looks(last)).flatten(1, 2),
+                with_neighbours(self.network.appearance(last)).flatten(1, 2),
                 torch.from_numpy(np.stack([places(index, last.shape[2:]) for index in indices]))
                 .to(device)
                 .flatten(1, 2),
@@ -104,7 +103,7 @@ class GroupTask(HeadTask):
         )
         return groups.Objects(own, grouping.rounds)
 
-    def _lesson(self, batch: Batch, scene: Scene, summary: Summary, random: Generator) -> Lesson:
+    def _lesson(self, batch: Batch, scene: Scene, summary: HeadFeatures, random: Generator) -> Lesson:
         with torch.autocast(self.hardware.device.type, enabled=False):
             lesson = draw_lesson(scene, self.objects, random)
         lone = torch.from_numpy(random.random(len(batch.keys)) < _LONE).to(self.hardware.device).view(-1, 1, 1)
@@ -120,7 +119,7 @@ class GroupTask(HeadTask):
     ) -> tuple[Tensor, Tensor, Lesson]:
         """The map's logits, the probe's loss, and the lesson."""
         taps = features(batch)
-        summary = self.network.summarise(taps)
+        summary = self.network.encode(taps)
         objects = pictures.embeddings[torch.tensor(list(map(features.views.sources, batch.keys)))]
         scene = Scene(batch.masks, _cover(batch, taps[-1]), F.normalize(summary.descriptors.float(), dim=3), objects)
         lesson = self._lesson(batch, scene, summary, random)
@@ -136,7 +135,7 @@ class GroupTask(HeadTask):
 
     def saliency(self, batch: Batch) -> Tensor:
         features = self.held_out_features
-        summary = self.network.summarise(features(batch))
+        summary = self.network.encode(features(batch))
         descriptors, image = F.normalize(summary.descriptors, dim=3), features.normalise(batch.image)
         return self.network(image, summary.context, _lone_attention(summary), descriptors, 0 * descriptors[:, 0, 0])
 
@@ -159,5 +158,5 @@ class GroupTask(HeadTask):
         return scores
 
 
-def _lone_attention(summary: Summary) -> Tensor:
+def _lone_attention(summary: HeadFeatures) -> Tensor:
     return LONE_ATTENTION * summary.probe.detach().float().sigmoid()

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from numpy.random import Generator
 from torch import Tensor
 
-from cosodrt.models.coeg_dino.head import kinds_of
+from cosodrt.models.coeg_dino.head import class_shares
 
 _KEPT_TOKENS = 16
 _LARGEST_GROUP = 16
@@ -74,7 +74,7 @@ class Objects:
         self.rounds = rounds
         self.clusters = self._cluster()
         """The centres of clusters of embeddings."""
-        self._holds = (kinds_of(self.embeddings) > HOLDS).T.float()
+        self._holds = (class_shares(self.embeddings) > HOLDS).T.float()
         """K×P: whether a picture's object is, or includes, a thing of a kind."""
         self.kind_sizes = self._holds.sum(1) * (self._holds.sum(1) >= _SMALLEST_KIND)
         """The pictures of each kind; 0 for kinds that make no group."""
@@ -117,5 +117,5 @@ class Objects:
         rows = torch.cat([tokens.unsqueeze(1), self.tokens[members]], 1)
         sizes = np.where(strangers, _LARGEST_GROUP, log_uniform(random, 2, 4 * _LARGEST_GROUP, count))
         present = torch.from_numpy(np.arange(_LARGEST_GROUP) < sizes[:, None]).to(rows)
-        fitting = kinds_of(rows).take_along_dim(kinds.view(-1, 1, 1, 1), 3).squeeze(3)
+        fitting = class_shares(rows).take_along_dim(kinds.view(-1, 1, 1, 1), 3).squeeze(3)
         return group_axes(rows, present.unsqueeze(2) * torch.where(named.unsqueeze(2), fitting + 0.1, 1), self.rounds)

@@ -12,6 +12,7 @@ from cosodrt.io.files import sha256
 from cosodrt.models import registry, weights
 from cosodrt.models.checkpoints import State, load_strictly
 from cosodrt.models.coegnet.slim_head import SlimHead
+from cosodrt.models.vgg import read_vgg16
 from cosodrt.training import imagenet, losses
 from cosodrt.training.features import Features
 from cosodrt.training.hardware import Batch
@@ -75,7 +76,7 @@ class SlimTask(HeadTask):
     head = SlimHead
 
     def read_backbone(self, file: Path) -> nn.Module:
-        return weights.read_vgg16(file)
+        return read_vgg16(file)
 
     def _logits(self, batch: Batch, features: Features) -> Tensor:
         taps, mixed = features(batch), self.hardware.mixes_wide_kernels(batch)

@@ -7,17 +7,17 @@ import torch
 from torch import Tensor
 
 from cosodrt.io.hub import HubFile
-from cosodrt.models import backbones, registry
+from cosodrt.models import backbones, coegnet
 from cosodrt.models.checkpoints import State, load_strictly
 from cosodrt.models.layers import caffe_input, imagenet_input
 from cosodrt.models.resnet import ResNet
-from cosodrt.models.vgg import VGG16
-from cosodrt.models.weights import read_state, read_vgg16
+from cosodrt.models.vgg import VGG16, read_vgg16
+from cosodrt.models.weights import read_state
 from cosodrt.training.settings import Settings
 
 logger = logging.getLogger(__name__)
 PUBLISHED = {
-    "vgg16": registry.VGG16,
+    "vgg16": coegnet.VGG16,
     "resnet50": HubFile(
         "timm/resnet50.tv_in1k",
         "78f3ecfdb38e06d9b8397f662e7ab8fee96026fa",

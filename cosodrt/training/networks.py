@@ -6,11 +6,11 @@ import torch
 from numpy.random import Generator
 from torch import Tensor, nn
 
-from cosodrt.models import registry, weights
+from cosodrt.models import egnet, registry, sacnet, weights
 from cosodrt.models.checkpoints import State
 from cosodrt.models.egnet.network import EGNet
 from cosodrt.models.resnet import ResNet
-from cosodrt.models.sacnet import network as sacnet
+from cosodrt.models.sacnet.network import SACNet
 from cosodrt.training import imagenet, losses
 from cosodrt.training.hardware import Batch
 from cosodrt.training.task import Job, Task
@@ -60,7 +60,7 @@ class EGNetTask(_WholeNetwork):
     drops = (16 / 30, 25 / 30)
 
     def from_state(self, state: State, origin: object) -> EGNet:
-        return weights.egnet_from_state(state, origin)
+        return egnet.from_state(state, origin)
 
     def from_imagenet(self, architecture: str) -> EGNet:
         file = imagenet.locate(imagenet.PUBLISHED[architecture], self.job.settings)
@@ -94,15 +94,15 @@ class EGNetTask(_WholeNetwork):
 
 
 class SACNetTask(_WholeNetwork):
-    network: sacnet.SACNet
+    network: SACNet
 
-    def from_state(self, state: State, origin: object) -> sacnet.SACNet:
+    def from_state(self, state: State, origin: object) -> SACNet:
         return sacnet.from_state(state, origin)
 
-    def from_imagenet(self, architecture: str) -> sacnet.SACNet:
+    def from_imagenet(self, architecture: str) -> SACNet:
         file = imagenet.locate(imagenet.PUBLISHED[architecture], self.job.settings)
         deep = architecture == "resnet101"
-        network = sacnet.SACNet(101 if deep else 50)
+        network = SACNet(101 if deep else 50)
         imagenet.start_resnet(network.base, file, 101 if deep else 50)
         return network
 

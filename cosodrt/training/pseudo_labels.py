@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from numpy.random import Generator
 from torch import Tensor
 
-from cosodrt.models.coeg_dino.head import KINDS, kinds_of
+from cosodrt.models.coeg_dino.head import CLASSES, class_shares
 from cosodrt.training import groups
 
 _STRANGER, _BY_KIND = 0.16, 0.6  # shares of the groups
@@ -55,8 +55,8 @@ class Lesson(NamedTuple):
 def _choose_kinds(scene: Scene, bank: groups.Objects, own: Tensor, absent: Tensor, random: Generator) -> Tensor:
     """For some scenes, a kind that they show; for a stranger, one that they lack but resemble. Otherwise 0."""
     salient = scene.cover.sum(1).flatten(1).unsqueeze(1) + _UNSALIENT
-    shown = (salient @ (kinds_of(scene.descriptors.flatten(1, 2)) > _NAMED).float()).squeeze(1).sqrt()
-    alike = ((own @ bank.kind_centres.T).clamp(min=0) ** 10 + 1e-9) * (shown == 0) * (kinds_of(own) < groups.HOLDS)
+    shown = (salient @ (class_shares(scene.descriptors.flatten(1, 2)) > _NAMED).float()).squeeze(1).sqrt()
+    alike = ((own @ bank.kind_centres.T).clamp(min=0) ** 10 + 1e-9) * (shown == 0) * (class_shares(own) < groups.HOLDS)
     odds = torch.where(absent[:, None], alike, shown / (bank.kind_sizes + 1) ** 0.25) * (bank.kind_sizes > 0)
     return groups.draw(odds, 1, random).squeeze(1) * torch.from_numpy(random.random(len(odds)) < _BY_KIND).to(absent)
 
@@ -102,12 +102,12 @@ class _Group(NamedTuple):
 
     @classmethod
     def along(cls, axis: Tensor) -> "_Group":
-        leading, kinds = kinds_of(axis)[:, 1:].topk(2)
+        leading, kinds = class_shares(axis)[:, 1:].topk(2)
         return cls(axis, kinds[:, 0], leading[:, :1] > (_LEAD * leading[:, 1:]).clamp(min=_PURE))
 
     def shares(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
         """In N×…×C vectors: of the group's kind, and of all other named kinds."""
-        kinds = kinds_of(vectors)[..., 1:]
+        kinds = class_shares(vectors)[..., 1:]
         ours = kinds.take_along_dim(self.kind.view(-1, *[1] * (kinds.ndim - 1)), -1).squeeze(-1)
         return ours, kinds.sum(-1) - ours
 
@@ -144,7 +144,7 @@ def misnamed(descriptors: Tensor, random: Generator) -> Tensor:
     """The namer errs more on new images than on those that it learnt from, so the head must not trust it wholly."""
     count = len(descriptors)
     wrong = (random.random(count) < _MISNAMED) * random.uniform(*_WRONG, count)
-    rest, named = descriptors.split([descriptors.shape[3] - KINDS + 1, KINDS - 1], 3)
+    rest, named = descriptors.split([descriptors.shape[3] - CLASSES + 1, CLASSES - 1], 3)
     return torch.cat([rest, named.lerp(named.roll(1, 3), torch.from_numpy(wrong).to(named).view(-1, 1, 1, 1))], 3)
 
 

@@ -1,7 +1,7 @@
 """One run, from folders of images and masks to a file of weights."""
 
 import logging
-from collections.abc import Callable
+import pkgutil
 from contextlib import nullcontext
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -14,22 +14,13 @@ from cosodrt.io.files import sha256
 from cosodrt.system.resources import limit_library_threads
 from cosodrt.training import pairs
 from cosodrt.training.boxes import read_boxes
-from cosodrt.training.group_task import GroupTask
 from cosodrt.training.hardware import Hardware
-from cosodrt.training.heads import SlimTask
 from cosodrt.training.loop import Loop
-from cosodrt.training.networks import EGNetTask, SACNetTask
 from cosodrt.training.settings import Settings
-from cosodrt.training.task import Job, Scores, Split, Task
+from cosodrt.training.task import Job, Scores, Split
 from cosodrt.training.workspace import Workspace
 
 logger = logging.getLogger(__name__)
-_TASKS: dict[str, Callable[[Job], Task]] = {
-    "coeg-dino": GroupTask,
-    "coegnet-slim": SlimTask,
-    "egnet": EGNetTask,
-    "sacnet": SACNetTask,
-}
 
 
 def train(
@@ -72,7 +63,7 @@ def train(
         try:
             with torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(settings.seed)
-                return Loop(_TASKS[settings.model](job), workspace).run()
+                return Loop(pkgutil.resolve_name(settings.defaults.task)(job), workspace).run()
         except torch.OutOfMemoryError as error:
             raise DeviceError(
                 "PyTorch ran out of GPU memory. Lower --batch and raise --accumulate, or lower --size."

@@ -1,33 +1,15 @@
-"""What a run is asked to do, and each model's defaults. Reading this needs no PyTorch."""
+"""What a run is asked to do. Reading this needs no PyTorch."""
 
 import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from cosodrt.errors import InputError, WeightsError
 from cosodrt.images import Size
 from cosodrt.io.depth import check_bit_depth
 from cosodrt.io.hub import check_custom_backbone
-
-
-class Defaults(NamedTuple):
-    size: Size | None
-    """None keeps each image's own."""
-    epochs: int
-    batch: int
-    accumulate: int
-    rate: float
-    architectures: tuple[str, ...] = ()
-    """The first is the default. A model without any has a frozen backbone."""
-
-
-DEFAULTS = {
-    "coeg-dino": Defaults((256, 256), 18, 64, 1, 2e-3),
-    "coegnet-slim": Defaults((256, 256), 12, 64, 1, 2e-3),
-    "egnet": Defaults(None, 30, 1, 10, 5e-5, ("resnet50", "vgg16")),
-    "sacnet": Defaults((400, 400), 48, 1, 10, 1e-5, ("resnet50", "resnet101")),
-}
+from cosodrt.models import registry
+from cosodrt.models.spec import TrainingDefaults
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,9 +33,10 @@ class Settings:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if self.model not in DEFAULTS:
+        trainable = [name for name, spec in registry.MODELS.items() if spec.training]
+        if self.model not in trainable:
             hint = " For coegnet, train its prior: egnet or sacnet." if self.model == "coegnet" else ""
-            raise InputError(f"Cannot train '{self.model}'. Choose from {', '.join(DEFAULTS)}.{hint}")
+            raise InputError(f"Cannot train '{self.model}'. Choose from {', '.join(trainable)}.{hint}")
         for name, least in (("epochs", 1), ("batch", 1), ("accumulate", 1), ("views", 0), ("seed", 0)):
             if (value := getattr(self, name)) is not None and not least <= value < 2**32:
                 raise InputError(f"--{name} is {value}; expected a whole number from {least} to 2³² − 1.")
@@ -74,7 +57,7 @@ class Settings:
             raise InputError(f"{self.model} has no architecture '{self.architecture}'. {remedy}.")
         if choices and self.weights and (self.architecture or self.backbone):
             raise InputError(f"{self.weights} brings its own backbone. Leave --arch and --backbone out.")
-        if self.boxes and self.model != "coeg-dino":
+        if self.boxes and not self.defaults.takes_boxes:
             raise InputError(f"{self.model} learns from masks alone; only coeg-dino takes boxes. Leave --boxes out.")
         if choices and self.views:
             raise InputError(f"{self.model} trains its backbone, so no features can be kept. Leave --views out.")
@@ -85,8 +68,10 @@ class Settings:
             )
 
     @property
-    def defaults(self) -> Defaults:
-        return DEFAULTS[self.model]
+    def defaults(self) -> TrainingDefaults:
+        defaults = registry.find(self.model).training
+        assert defaults is not None
+        return defaults
 
     @property
     def picture_size(self) -> Size | None:

@@ -2,24 +2,30 @@
 
 from dataclasses import dataclass
 
+from cosodrt.bundle.contract import Role
 from cosodrt.bundle.manifest import Manifest, Refinement
 from cosodrt.runtime.reference import TOLERANCES
 
 STAGES = ("preprocessing", "features", "prior", "principal axis", "refinement", "final map", "metrics")
-"""In the order that data flows. The prior weights the PCA, so it comes before the axis."""
+"""The stages, in the order that data flows. The prior weights the PCA, so it comes before the axis."""
 
 OUTPUT_STAGES = {
-    "descriptors": "features",
-    "context": "features",
-    "prior": "prior",
-    "probe": "prior",
-    "logit": "refinement",
+    Role.DESCRIPTORS: "features",
+    Role.CONTEXT: "features",
+    Role.PRIOR: "prior",
+    Role.PROBE: "prior",
+    Role.LOGIT: "refinement",
 }
+"""The stage under which a network's output is reported, by its role."""
 
-_HALF_HEAD = 1e-2  # the bundled heads' logits err little in FP16, and a fault in a late layer can give only 2e-2
-_UNSEEN = 3  # a quantised bundle's tolerance is for its stored sample, and the worst of many images errs more
-_KERNEL_ALLOWANCE = 5e-3  # of a map; on a GPU, a few pixels join another superpixel or lattice cell
-_HALF_A_LEVEL = 2e-3  # a GPU upscales in floats, and OpenCV in fixed point
+_FP16_HEAD = 1e-2
+"""The tolerance for the logits of a small head in FP16. They err little, and a fault in a late layer may give 2e-2."""
+_UNSEEN_IMAGES = 3
+"""The factor on a quantised bundle's tolerance. That is for its stored sample; the worst of many images errs more."""
+_KERNEL_ALLOWANCE = 5e-3
+"""What a map may differ by on a GPU, where a few pixels join another superpixel or cell of the CRF's lattice."""
+_HALF_A_LEVEL = 2e-3
+"""What a map may differ by on a GPU, which upscales in floats where OpenCV does so in fixed point."""
 
 
 @dataclass(frozen=True)
@@ -40,37 +46,57 @@ GRAPH = Check("final map", "CUDA graph", "mean", 1e-5)
 
 
 def output_checks(manifest: Manifest, precision: str, scale: float = 1) -> dict[str, Check]:
-    """For each output of the networks. Only a quantised bundle says for itself what it may lose."""
-    checks = {}
+    """Return the check of each network output, by its name. Only a quantised bundle states its own tolerance."""
+    checks, has_small_head = {}, manifest.sources["weights"].copy is not None
     for network in manifest.networks.values():
-        for name in network.outputs:
-            stage, tolerance = OUTPUT_STAGES[name], TOLERANCES.get(precision, network.tolerance)
-            if precision == "fp16" and name in ("prior", "logit") and manifest.sources["weights"].copy:
-                tolerance = _HALF_HEAD
-            checks[name] = Check(stage, name, "relative", scale * tolerance)
+        for name, role in network.signature.outputs.items():
+            tolerance = TOLERANCES.get(precision, network.tolerance)
+            if precision == "fp16" and role in (Role.PRIOR, Role.LOGIT) and has_small_head:
+                tolerance = _FP16_HEAD
+            checks[name] = Check(OUTPUT_STAGES[role], name, "relative", scale * tolerance)
     return checks
 
 
 def axis_check(features: float) -> Check:
-    """An eigenvector moves by the features' error over the gap to the next eigenvalue. A flipped one is 2 away."""
+    """Return the check of the axis, given the tolerance of the features.
+
+    An eigenvector moves by the features' error divided by the gap to the next eigenvalue. A flipped one is 2 away.
+    """
     return Check("principal axis", "direction", "distance", min(3 * features, 1))
 
 
-def checks_for(manifest: Manifest, precision: str, refinement: Refinement, on_gpu: bool) -> dict[str, Check]:
-    """The checks whose tolerance follows the precision that runs, by the name of what they compare."""
-    scale = 1 if precision in TOLERANCES else _UNSEEN
-    checks = output_checks(manifest, precision, scale)
+@dataclass(frozen=True)
+class Checks:
+    """The checks whose tolerance depends on the precision that runs."""
+
+    outputs: dict[str, Check]
+    """The check of each network output, by its name."""
+    axis: Check
+    attention: Check
+    gate: Check
+    crf: Check | None
+    """The check of the map at the networks' size, in models that apply the CRF to the map itself."""
+    map: Check
+    metrics: dict[str, Check]
+    """The checks of the loss against masks, by the metric's name."""
+
+
+def checks_for(manifest: Manifest, precision: str, refinement: Refinement, on_gpu: bool) -> Checks:
+    is_quantised = precision not in TOLERANCES
+    scale = _UNSEEN_IMAGES if is_quantised else 1
     widest = max(TOLERANCES.get(precision, network.tolerance) for network in manifest.networks.values())
     maps = scale * widest / 3 + _KERNEL_ALLOWANCE * (on_gpu and (refinement.use_ranking or refinement.use_crf))
-    checks["axis"] = axis_check(widest)
-    checks["attention"] = Check("principal axis", "attention", "root mean square", widest)
-    checks["gate"] = Check("refinement", "gate", "mean, times the prior", maps)
-    if refinement.use_crf and not (manifest.grouping and manifest.grouping.decoder == "gate"):
-        checks["crf"] = Check("refinement", "map after the CRF", "mean", maps)
-    checks["map"] = Check("final map", "map", "mean", maps + _HALF_A_LEVEL * on_gpu)
-    if precision in TOLERANCES:
-        checks["s"] = Check("metrics", "S", "loss", 0.002)
-        checks["max_f"] = Check("metrics", "max F", "loss", 0.002)
+    if is_quantised:
+        metrics = {"s": Check("metrics", "S", "loss", 0.005)}
     else:
-        checks["s"] = Check("metrics", "S", "loss", 0.005)
-    return checks
+        metrics = {"s": Check("metrics", "S", "loss", 0.002), "max_f": Check("metrics", "max F", "loss", 0.002)}
+    refines_map = refinement.use_crf and not manifest.has_gate
+    return Checks(
+        outputs=output_checks(manifest, precision, scale),
+        axis=axis_check(widest),
+        attention=Check("principal axis", "attention", "root mean square", widest),
+        gate=Check("refinement", "gate", "mean, times the prior", maps),
+        crf=Check("refinement", "map after the CRF", "mean", maps) if refines_map else None,
+        map=Check("final map", "map", "mean", maps + _HALF_A_LEVEL * on_gpu),
+        metrics=metrics,
+    )

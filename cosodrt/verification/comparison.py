@@ -2,26 +2,28 @@
 
 import collections
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from cosodrt import images, masks
-from cosodrt.benchmark.profiling import predict_quietly
+from cosodrt.bundle.contract import FROM_THE_PCA, Role, Stage
 from cosodrt.evaluation.folders import fit_to_mask
 from cosodrt.evaluation.metrics import Tally, score
 from cosodrt.runtime.arrays import sigmoid
-from cosodrt.runtime.pipeline import Observer, Pipeline
+from cosodrt.runtime.pipeline import Observer, Pipeline, predict_quietly
 from cosodrt.runtime.protocols import Array, Axis, Tensors
 from cosodrt.runtime.reference import outputs_of, relative_error
-from cosodrt.runtime.stages import GUIDES, Stages
+from cosodrt.runtime.stages import Stages
+from cosodrt.runtime.tensors import Decoded, Encoded
 from cosodrt.verification import oracles
-from cosodrt.verification.checks import GRAPH, OUTPUT_STAGES, RESIZE, UPSCALING, Check
+from cosodrt.verification.checks import GRAPH, RESIZE, UPSCALING, Checks
 from cosodrt.verification.findings import Case, Findings
+from cosodrt.verification.image_tensors import ImageTensors
 from cosodrt.verification.preprocessing import levels_apart, resize_error
-from cosodrt.verification.recording import RecordedGroup, read_tensors
+from cosodrt.verification.recording import RecordedGroup
 
 _PICTURE_SIDE = 320
 
@@ -33,28 +35,25 @@ class _Watched(Stages):
         super().__init__(stages.method, stages.runners, stages.device)
         self._recorded = iter(recorded)
         self.resize_errors: collections.deque[int] = collections.deque()
-        self.decoded: collections.deque[Tensors] = collections.deque()
+        self.decoded: collections.deque[ImageTensors] = collections.deque()
 
     def _without_rounding(self, frame: np.ndarray) -> np.ndarray:
-        """The reference's pixels if these are as good, so that a tie's rounding is not blamed on a network."""
-        expected = read_tensors(next(self._recorded))["image"]
+        """Return the reference's pixels if these differ only by rounding, so that no network is blamed for that."""
+        expected = ImageTensors.load(next(self._recorded)).networks[self.image_name]
         self.resize_errors.append(error := int(levels_apart(frame, expected).max()))
         return expected if error <= RESIZE.tolerance else frame
 
-    def encode(self, image: Array, prior: Array | None = None) -> Tensors:
+    def encode(self, image: Array, prior: Array | None = None) -> Encoded:
         frames = np.stack([self._without_rounding(frame) for frame in self.device.download(image)])
-        tensors = super().encode(self.device.xp.asarray(frames), prior)
-        tensors["finite"][:] = True
-        return tensors
+        encoded = super().encode(self.device.xp.asarray(frames), prior)
+        encoded.finite[:] = True
+        return encoded
 
-    def decode(self, encoded: Mapping[str, Array], axis: Axis | None) -> Tensors:
-        tensors = super().decode(encoded, axis)
-        tensors["finite"][:] = True
-        batch = {name: self.device.download(tensor) for name, tensor in tensors.items()}
-        shared = {} if axis is None else {"axis": self.device.download(axis.direction)}
-        for index in range(len(batch["image"])):
-            self.decoded.append({name: tensor[index] for name, tensor in batch.items()} | shared)
-        return tensors
+    def decode(self, encoded: Encoded, axis: Axis | None) -> Decoded:
+        decoded = super().decode(encoded, axis)
+        decoded.finite[:] = True
+        self.decoded.extend(ImageTensors.of_batch(self, decoded, axis))
+        return decoded
 
 
 def draw_case(image: np.ndarray, reference: np.ndarray, result: np.ndarray) -> Case:
@@ -69,32 +68,31 @@ def map_error(found: np.ndarray, expected: np.ndarray) -> float:
 
 
 class Comparison:
-    def __init__(self, pipeline: Pipeline, checks: Mapping[str, Check], findings: Findings) -> None:
+    def __init__(self, pipeline: Pipeline, checks: Checks, findings: Findings) -> None:
         self._pipeline, self._checks, self._findings = pipeline, checks, findings
         self._tallies = Tally(), Tally()
 
     def _head_alone(self, found: Tensors, expected: Tensors) -> Tensors:
-        """What a head gives for the reference's attention. An uncertain axis is no fault of the head's."""
-        stages = self._pipeline.stages
-        for runner in stages.runners.values():
-            if "attention" in runner.inputs:
-                inputs = {name: (expected if name in GUIDES else found)[name][None] for name in runner.inputs}
-                return {name: output[0] for name, output in outputs_of(runner, stages.device, inputs).items()}
-        return {}
+        """Return what the decoder gives with the reference's axis, because an uncertain axis is not its fault."""
+        stages, outputs = self._pipeline.stages, Tensors()
+        for runner in stages.runners_of(Stage.DECODE):
+            roles = runner.signature.inputs
+            inputs = {name: (expected if role in FROM_THE_PCA else found)[name][None] for name, role in roles.items()}
+            outputs |= {name: output[0] for name, output in outputs_of(runner, stages.device, inputs).items()}
+        return outputs
 
-    def _compare_tensors(self, found: Tensors, expected: Tensors, image: str) -> None:
-        found = found | self._head_alone(found, expected)
-        errors = {
-            name: relative_error(found[name][None], expected[name][None])[0] for name in OUTPUT_STAGES if name in found
-        }
-        if "axis" in expected:
-            errors["attention"] = np.sqrt(np.mean((found["attention"] - expected["attention"]) ** 2))
-        if "gate" in expected:
-            errors["gate"] = np.mean(np.abs(found["gate"] - expected["gate"]) * sigmoid(np, expected["prior"]))
-        if "crf" in self._checks:
-            errors["crf"] = map_error(found["map"], expected["map"])
-        for name, error in errors.items():
-            self._findings.add(self._checks[name], error, image)
+    def _compare_tensors(self, found: ImageTensors, expected: ImageTensors, image: str) -> None:
+        checks, add = self._checks, self._findings.add
+        outputs = found.networks | self._head_alone(found.networks, expected.networks)
+        for name, check in checks.outputs.items():
+            add(check, relative_error(outputs[name][None], expected.networks[name][None])[0], image)
+        if expected.axis is not None:
+            add(checks.attention, np.sqrt(np.mean((found.attention - expected.attention) ** 2)), image)
+        if expected.gate is not None:
+            prior = expected.networks[self._pipeline.stages.name_of(Role.PRIOR)]
+            add(checks.gate, np.mean(np.abs(found.gate - expected.gate) * sigmoid(np, prior)), image)
+        if checks.crf:
+            add(checks.crf, map_error(found.map, expected.map), image)
 
     def _score(self, group: str, maps: Sequence[np.ndarray], photo: Path, truth: Path) -> None:
         mask = masks.read_mask(truth)
@@ -102,7 +100,7 @@ class Comparison:
             tally.add(group, score(fit_to_mask(saliency, (mask.shape[0], mask.shape[1]), photo), mask))
 
     def add_group(self, one: RecordedGroup, truths: Sequence[Path] | None, advance: Callable[[float], None]) -> None:
-        """`advance` counts images."""
+        """Run a group, and compare each image with its recording. `truths` are its masks; `advance` counts images."""
         pipeline, findings, group = self._pipeline, self._findings, one.group
         stages = _Watched(pipeline.stages, one.tensors)
         watched = pipeline.with_stages(stages)
@@ -113,18 +111,18 @@ class Comparison:
         for prediction in watched.iter_predict(one.photos, observer=observer):
             index, result = prediction.index, prediction.map
             image = prefix + names[index] + (f" (image {index + 1})" if repeated else "")
-            found, expected = stages.decoded.popleft(), read_tensors(one.tensors[index])
+            found, expected = stages.decoded.popleft(), ImageTensors.load(one.tensors[index])
             pixels = images.read_photo(one.photos[index], pipeline.size, pipeline.reader.bit_depth).pixels
-            on_device = resize_error(stages.device, pixels, expected["image"])
+            on_device = resize_error(stages.device, pixels, expected.networks[stages.image_name])
             findings.add(RESIZE, max(stages.resize_errors.popleft(), on_device), image)
-            if "axis" in expected and index == 0:
-                distance = float(np.linalg.norm(found["axis"] - expected["axis"]))
-                findings.add(self._checks["axis"], distance, f"the group {group.name}".strip())
+            if expected.axis is not None and index == 0:
+                distance = float(np.linalg.norm(found.axis - expected.axis))
+                findings.add(self._checks.axis, distance, f"the group {group.name}".strip())
             self._compare_tensors(found, expected, image)
 
-            reference = oracles.upscale(expected["map"], result.shape)
-            findings.add(self._checks["map"], error := map_error(result, reference), image)
-            findings.add(UPSCALING, levels_apart(result, oracles.upscale(found["map"], result.shape)).max(), image)
+            reference = oracles.upscale(expected.map, result.shape)
+            findings.add(self._checks.map, error := map_error(result, reference), image)
+            findings.add(UPSCALING, levels_apart(result, oracles.upscale(found.map, result.shape)).max(), image)
             findings.offer(image, error, functools.partial(draw_case, pixels, reference, result))
             if truths:
                 self._score(group.name, (reference, result), group.images[index], truths[index])
@@ -136,7 +134,7 @@ class Comparison:
         pipeline = self._pipeline
         photos = one.photos[: pipeline.max_batch]
         expected = predict_quietly(pipeline.with_stages(pipeline.stages), photos)
-        for _ in range(2):  # these run plainly and record, in another order than the replay then gets
+        for _ in range(2):  # The first call runs plainly, and the second records, both in another order.
             predict_quietly(pipeline, photos[::-1])
         for photo, replayed, plain in zip(photos, predict_quietly(pipeline, photos), expected, strict=True):
             self._findings.add(GRAPH, map_error(replayed.map, plain.map), photo.name)
@@ -147,5 +145,5 @@ class Comparison:
         before, after = (tally.overall().summary() for tally in self._tallies)
         for name in before:
             self._findings.metrics[name] = before[name], after[name]
-            if name in self._checks:
-                self._findings.add(self._checks[name], before[name] - after[name], "the mean of all groups")
+            if name in self._checks.metrics:
+                self._findings.add(self._checks.metrics[name], before[name] - after[name], "the mean of all groups")

@@ -11,12 +11,7 @@ import numpy as np
 from cosodrt.bundle.manifest import Grouping
 from cosodrt.images import Size, opencv
 from cosodrt.runtime.pca import AGREEMENT_FLOOR, OWN_SHARE
-from cosodrt.runtime.protocols import Axis, Chunks
-
-
-def noise(size: Size) -> np.ndarray:
-    """A frame on which the smallest shift, blur or change of colour shows. The same on every machine."""
-    return np.random.RandomState(0).randint(0, 256, (*size, 3), np.uint8)
+from cosodrt.runtime.protocols import Array, Axis, Chunks
 
 
 def _row_means(rows: np.ndarray, count: int) -> np.ndarray:
@@ -50,7 +45,7 @@ def _from_centre(descriptors: np.ndarray, centre: np.ndarray | None) -> np.ndarr
     return offsets / np.hypot(np.linalg.norm(offsets, axis=-1, keepdims=True), 1e-6)
 
 
-def cosines(descriptors: np.ndarray, axis: Axis) -> np.ndarray:
+def cosines(descriptors: Array, axis: Axis) -> np.ndarray:
     return (_from_centre(descriptors, axis.centre) @ axis.direction).astype(np.float32)
 
 

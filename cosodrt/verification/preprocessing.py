@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cosodrt.bundle.folder import Bundle
+from cosodrt.bundle.noise_probe import first_layer_key, noise, thinned
 from cosodrt.passes.widen import widen
-from cosodrt.runtime.backends.onnx_runtime import cpu_session
+from cosodrt.runtime.backends.onnx_runtime.sessions import CpuSession
+from cosodrt.runtime.backends.registry import BACKENDS
 from cosodrt.runtime.frames import Frame, to_image
 from cosodrt.runtime.pipeline import Pipeline
 from cosodrt.runtime.protocols import Device, Runner
@@ -27,16 +29,7 @@ Sample = Mapping[str, np.ndarray]
 """Every network's inputs and PyTorch's outputs for a colourful photograph or two, as in a bundle's reference."""
 
 _PROBE_SCALES = ((2.7, 1.3), (0.6, 1.9))
-_NOISE_FLOOR = 1e-3  # keeps the ratio of two tiny errors near 1
-
-
-def first_layer_key(network: str) -> str:
-    """Where a sample keeps `thinned` input of the network's first convolution, for the frame `oracles.noise`."""
-    return f"first_layer.{network}"
-
-
-def thinned(planes: np.ndarray) -> np.ndarray:
-    return planes[..., ::5, ::5]
+_NOISE_FLOOR = 1e-3  # This keeps the ratio of two tiny errors near 1.
 
 
 def levels_apart(found: np.ndarray, expected: np.ndarray) -> np.ndarray:
@@ -44,7 +37,7 @@ def levels_apart(found: np.ndarray, expected: np.ndarray) -> np.ndarray:
 
 
 def resize_error(device: Device, pixels: np.ndarray, expected: np.ndarray) -> int:
-    """Of the device's resize, given the frame as RGB and as BGR."""
+    """Return the largest error of the device's resize, in grey levels, with the frame given as RGB and as BGR."""
     errors = []
     with device.working():
         for bgr in (False, True):
@@ -56,14 +49,14 @@ def resize_error(device: Device, pixels: np.ndarray, expected: np.ndarray) -> in
 
 
 def _colour_ratio(runner: Runner, device: Device, sample: Sample) -> float:
-    """Well above 1 if the network comes nearer to PyTorch when red and blue are exchanged.
+    """Return a ratio that is well above 1 if the network comes nearer to PyTorch when red and blue are exchanged.
 
     That holds wherever the swap is: before the normalisation, after it, or in the first layer's weights.
     """
-    inputs = {name: sample[name][:1] for name in runner.inputs}
-    errors = []
-    for image in (inputs["image"], np.ascontiguousarray(inputs["image"][..., ::-1])):
-        outputs = outputs_of(runner, device, inputs | {"image": image})
+    inputs = {name: sample[name][:1] for name in runner.signature.inputs}
+    errors, key = [], runner.signature.image
+    for image in (inputs[key], np.ascontiguousarray(inputs[key][..., ::-1])):
+        outputs = outputs_of(runner, device, inputs | {key: image})
         errors.append(sum(relative_error(output, sample[name][:1])[0] for name, output in outputs.items()))
     return float((errors[0] + _NOISE_FLOOR) / (errors[1] + _NOISE_FLOOR)) if np.isfinite(errors).all() else 1.0
 
@@ -74,7 +67,9 @@ def front_end(model: "onnx.ModelProto") -> "onnx.ModelProto":
 
     from cosodrt.export.half import with_graph
 
-    graph, pixels, end = model.graph, {"image"}, "image"
+    graph = model.graph
+    end = next(value.name for value in graph.input if value.type.tensor_type.elem_type == TensorProto.UINT8)
+    pixels = {end}
     for node in graph.node:
         if node.op_type != "Shape" and not pixels.isdisjoint(node.input):
             if node.op_type in ("Conv", "QuantizeLinear"):
@@ -95,21 +90,21 @@ def _first_layer_error(bundle: Bundle, network: str, expected: np.ndarray) -> fl
     import onnx
 
     front = front_end(onnx.load(bundle.path(bundle.network(network).file)))
-    session = cpu_session(widen(front.SerializeToString()))
-    found = thinned(session.run(None, {"image": oracles.noise(bundle.manifest.size)[None]})[0])
+    session = CpuSession(widen(front.SerializeToString()))
+    found = thinned(session.run(None, {bundle.network(network).signature.image: noise(bundle.manifest.size)[None]})[0])
     return float(relative_error(found, expected)[0]) if found.shape == expected.shape else np.inf
 
 
 def check_preprocessing(bundle: Bundle, pipeline: Pipeline, sample: Sample, findings: Findings) -> None:
-    """The checks that use probes, and so do not depend on the user's images having colour or detail."""
+    """Run the checks that use frames of their own, because a user's images may lack colour or detail."""
     device, size = pipeline.stages.device, pipeline.size
     for rows, columns in _PROBE_SCALES:
-        probe = oracles.noise((round(rows * size[0]), round(columns * size[1])))
+        probe = noise((round(rows * size[0]), round(columns * size[1])))
         findings.add(RESIZE, resize_error(device, probe, oracles.downscale(probe, size)), "a frame of noise")
     for name, runner in pipeline.stages.runners.items():
         findings.add(COLOUR_ORDER, _colour_ratio(runner, device, sample), f"the {name} network")
     known = [name for name in pipeline.stages.runners if first_layer_key(name) in sample]
-    if not known or pipeline.backend == "torch":
+    if not known or not BACKENDS[pipeline.backend].runs_graphs:
         return
     if not (extras.installed("onnx") and extras.installed("onnxruntime")):
         findings.notes.append("The first layer's input was not compared: that needs the 'cpu' extra.")

@@ -6,72 +6,39 @@ from contextlib import closing
 from pathlib import Path
 
 import numpy as np
-import torch
-from torch import Tensor, nn
 
 from cosodrt import images
 from cosodrt.batch.groups import Group
+from cosodrt.bundle.contract import FROM_THE_PCA, Role, Stage
 from cosodrt.bundle.folder import Bundle
 from cosodrt.bundle.manifest import Method
 from cosodrt.errors import NumericalError
+from cosodrt.export.first_layer import first_layer_inputs
 from cosodrt.io import cache
-from cosodrt.models.assembly import Assembly, Part, assemble
 from cosodrt.models.recipe import Recipe
-from cosodrt.runtime.backends.pytorch import torch_runners
+from cosodrt.runtime.assembly import Assembly
+from cosodrt.runtime.backends.pytorch.runner import torch_runners
 from cosodrt.runtime.devices.cpu import CpuDevice, check_libraries
 from cosodrt.runtime.protocols import Tensors
-from cosodrt.runtime.stages import GUIDES, Stages
+from cosodrt.runtime.stages import Stages
 from cosodrt.runtime.store import Store
 from cosodrt.verification import oracles
-from cosodrt.verification.checks import OUTPUT_STAGES
-from cosodrt.verification.preprocessing import first_layer_key, thinned
-from cosodrt.verification.recording import RecordedGroup, Recording, write_tensors
-
-_KEPT = {"image", *OUTPUT_STAGES, *GUIDES, "gate", "map"}
-
-
-class _Reached(Exception):
-    """Ends a forward pass, and carries the tensor that it had reached."""
-
-
-def _first_layer_input(part: Part, inputs: Tensors) -> np.ndarray | None:
-    """None for a user's ONNX model, which has no layers in PyTorch."""
-
-    def stop(_: nn.Module, arguments: tuple[Tensor, ...]) -> None:
-        raise _Reached(arguments[0])
-
-    layers = [layer for layer in part.module.modules() if isinstance(layer, nn.Conv2d) and layer.in_channels == 3]
-    if not layers:
-        return None
-    hook = layers[0].register_forward_pre_hook(stop)
-    try:
-        part.module(*(torch.from_numpy(inputs[name][:1]) for name in part.inputs))
-    except _Reached as reached:
-        return thinned(reached.args[0].numpy())
-    finally:
-        hook.remove()
-    return None
-
-
-def first_layer_inputs(assembly: Assembly, sample: Tensors) -> Tensors:
-    """What to add to a sample so that the graphs' own preprocessing can be checked."""
-    inputs = sample | {"image": oracles.noise(assembly.size)[None]}
-    found = {first_layer_key(name): _first_layer_input(part, inputs) for name, part in assembly.parts.items()}
-    return {key: planes for key, planes in found.items() if planes is not None}
+from cosodrt.verification.image_tensors import ImageTensors
+from cosodrt.verification.recording import RecordedGroup, Recording
 
 
 def _sample(bundle: Bundle, assembly: Assembly, stages: Stages) -> Tensors:
-    """The bundle's first stored input, with outputs that do not come from the bundle."""
-    tensors = {name: stored[:1] for name, stored in bundle.reference().items() if name in ("image", *GUIDES)}
-    for runner in stages.runners.values():
+    """Return the bundle's first stored input, with outputs that do not come from the bundle."""
+    stored = bundle.reference()
+    tensors = {name: stored[name][:1] for name, role in stages.roles.items() if role in (Role.IMAGE, *FROM_THE_PCA)}
+    for runner in (*stages.runners_of(Stage.ENCODE), *stages.runners_of(Stage.DECODE)):
         tensors |= runner.run(tensors)
     return tensors | first_layer_inputs(assembly, tensors)
 
 
-def _finite(tensors: Tensors, photo: Path) -> Tensors:
-    if not tensors["finite"].all():
+def _check_finite(finite: np.ndarray, photo: Path) -> None:
+    if not finite.all():
         raise NumericalError(f"FP32 PyTorch itself gives NaN or infinity for {photo}. Check the weights.")
-    return tensors
 
 
 def _record(
@@ -82,16 +49,18 @@ def _record(
     with closing(Store(stages.device)) as store:
         for photo in group.images:
             image = oracles.downscale(images.read_photo(photo, size, bit_depth).pixels, size)
-            store.add(_finite(stages.encode(image[None]), photo))
+            store.add(encoded := stages.encode(image[None]))
+            _check_finite(encoded.finite, photo)
             advance(1)
         if grouping and len(files) > 1:
             axis = oracles.principal_axis(store.descriptors, grouping)
         for index, (photo, file) in enumerate(zip(group.images, files, strict=True)):
-            tensors = _finite(stages.decode(store.chunk(index), axis), photo)
-            kept = {name: tensor[0] for name, tensor in tensors.items() if name in _KEPT}
+            decoded = stages.decode(store.batch(index), axis)
+            _check_finite(decoded.finite, photo)
             if axis is not None:
-                kept |= {"axis": axis.direction, "attention": oracles.cosines(kept["descriptors"], axis)}
-            write_tensors(file, kept)
+                decoded.attention = oracles.cosines(decoded.encoded.descriptors, axis)
+            (tensors,) = ImageTensors.of_batch(stages, decoded, axis)
+            tensors.save(file)
     return RecordedGroup(group, group.images, files)
 
 
@@ -103,9 +72,12 @@ def record(
     advance: Callable[[float], None],
     bit_depth: int | None = None,
 ) -> Recording:
-    """Each group is run when it is asked for, and lies on disk until the next is. `advance` counts images."""
+    """Return PyTorch's results for the groups. `advance` is called with each image that has been run.
+
+    A group is run only when it is asked for, and its results lie on disk until the next group is asked for.
+    """
     check_libraries(method.refinement)
-    device, assembly = CpuDevice(), assemble(recipe)
+    device, assembly = CpuDevice(), recipe.assemble()
     stages = Stages(method, torch_runners(assembly, device), device)
 
     def each_group() -> Iterator[RecordedGroup]:

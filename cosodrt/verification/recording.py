@@ -1,20 +1,19 @@
 """PyTorch's results for a user's images, as files that a machine without PyTorch can read."""
 
-import io
 import json
 import shutil
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
-import numpy as np
 
 from cosodrt.batch.groups import Group
 from cosodrt.bundle.manifest import File, Method, Record
 from cosodrt.errors import InputError
 from cosodrt.io.files import atomic_folder, sha256
 from cosodrt.io.ownership import Claim, check_whole_folder
+from cosodrt.verification.image_tensors import read_tensors, write_tensors
 from cosodrt.verification.preprocessing import Sample
 
 INDEX = "reference.json"
@@ -25,10 +24,10 @@ _REMEDY = "Copy the whole folder again, or record it again with --save-reference
 @dataclass(frozen=True)
 class RecordedGroup:
     group: Group
-    """Gives the images their names. Its paths need not exist on this machine."""
+    """This gives the images their names. Its paths need not exist on this machine."""
     photos: Sequence[Path]
     tensors: Sequence[Path]
-    """For each image, a file of its tensors at every stage."""
+    """For each image, the file of its `ImageTensors`."""
 
 
 @dataclass(frozen=True)
@@ -62,15 +61,6 @@ class _Index(Record, frozen=True):
     def files(self) -> list[File]:
         entries = (image for group in self.groups for image in group.images)
         return [self.sample, *(file for image in entries for file in (image.photo, image.tensors))]
-
-
-def write_tensors(path: Path, tensors: Mapping[str, np.ndarray]) -> None:
-    with path.open("wb") as file:
-        np.savez(file, **tensors)  # type: ignore[arg-type]
-
-
-def read_tensors(path: Path) -> dict[str, np.ndarray]:
-    return dict(np.load(io.BytesIO(path.read_bytes()), allow_pickle=False))
 
 
 def _read_index(folder: Path) -> _Index:
@@ -118,7 +108,7 @@ def save(recording: Recording, method: Method, folder: Path, claim: Claim) -> No
 
 
 def identity(method: Method) -> tuple[object, ...]:
-    """A recording serves every bundle that agrees in this, whatever its precision."""
+    """Return what a bundle must have in common with a recording to be compared with it. Its precision may differ."""
     return method.fingerprint, method.size, method.grouping, method.refinement
 
 
@@ -140,7 +130,7 @@ def _check_same_images(index: _Index, given: Sequence[Group], folder: Path) -> N
 
 
 def load(folder: Path, method: Method, given: Sequence[Group] = ()) -> Recording:
-    """A saved recording, if it is whole, is of `method`, and is of the `given` groups, should there be any."""
+    """Open a saved recording. It must be whole, be made with `method`, and hold the `given` groups if there are any."""
     index = _read_index(folder)
     if identity(index.method) != identity(method):
         now = _describe(method) if _describe(method) != _describe(index.method) else "that, with other settings"

@@ -10,14 +10,15 @@ import numpy as np
 from msgspec.structs import replace
 
 from cosodrt.batch.groups import Group
+from cosodrt.bundle.contract import Role
 from cosodrt.bundle.folder import Bundle
 from cosodrt.bundle.manifest import Method
 from cosodrt.errors import NumericalError
 from cosodrt.loading import load, require_pytorch
 from cosodrt.masks import pair_by_stem
-from cosodrt.models import registry
 from cosodrt.models.recipe import Recipe
 from cosodrt.runtime.arrays import sigmoid
+from cosodrt.runtime.backends.registry import BACKENDS
 from cosodrt.runtime.pipeline import Pipeline
 from cosodrt.runtime.reference import TOLERANCES, outputs_in_every_profile, relative_error
 from cosodrt.verification import oracles
@@ -31,9 +32,9 @@ Advance = Callable[[float], None]
 
 
 def method_of(bundle: Bundle, ranking: bool | None = None, crf: bool | None = None) -> Method:
-    """What the bundle does, with a user's switches."""
+    """Return the bundle's method, with a user's switches applied."""
     method = Method(**{name: getattr(bundle.manifest, name) for name in Method.__struct_fields__})
-    return replace(method, refinement=registry.refine(method.refinement, method.grouping, ranking, crf))
+    return replace(method, refinement=method.refined(ranking, crf))
 
 
 def recorder(
@@ -43,15 +44,15 @@ def recorder(
     backbone: Path | None = None,
     bit_depth: int | None = None,
 ) -> Callable[[Sequence[Group], Advance], Recording]:
-    """What records groups in PyTorch. Fails now, not after an engine's build, if PyTorch or the weights are amiss."""
+    """Return a function that records groups in PyTorch. If PyTorch or the weights are missing, this fails at once."""
     require_pytorch("Verifying on your own images (`verify BUNDLE` and `verify BUNDLE --reference DIR` do not need it)")
     from cosodrt.verification.recorder import record
 
-    return functools.partial(record, bundle, Recipe.behind(bundle, weights, backbone), method, bit_depth=bit_depth)
+    return functools.partial(record, bundle, Recipe.of_bundle(bundle, weights, backbone), method, bit_depth=bit_depth)
 
 
 def _round_like_a_gpu(bundle: Bundle, pipeline: Pipeline) -> None:
-    """`predict` widens FP16 graphs on a CPU, which would hide an overflow."""
+    """Emulate FP16, because `predict` widens FP16 graphs on a CPU, which would hide an overflow."""
     from cosodrt.export.rounding import rounding_runner
 
     pipeline.stages.runners |= {name: rounding_runner(bundle, name) for name in bundle.manifest.networks}
@@ -59,7 +60,7 @@ def _round_like_a_gpu(bundle: Bundle, pipeline: Pipeline) -> None:
 
 
 def load_subject(bundle: Bundle, **options: Any) -> Pipeline:
-    """The pipeline to verify. `options` are those of `cosodrt.load`."""
+    """Load the pipeline that is to be verified. `options` are those of `cosodrt.load`."""
     try:
         pipeline = load(bundle.folder, **options)
     except NumericalError as error:
@@ -67,19 +68,22 @@ def load_subject(bundle: Bundle, **options: Any) -> Pipeline:
             f"{error} To find the stage, or to learn that the graphs are right and the engine is not, "
             "verify with --backend onnxruntime."
         ) from error
-    if pipeline.backend == "onnxruntime" and pipeline.stages.device.gpu is None and bundle.manifest.precision != "fp32":
+    is_widened = BACKENDS[pipeline.backend].widens_fp16_on_cpu and pipeline.stages.device.gpu is None
+    if is_widened and bundle.manifest.precision != "fp32":
         _round_like_a_gpu(bundle, pipeline)
     return pipeline
 
 
 def _precision(bundle: Bundle, pipeline: Pipeline) -> str:
-    return "fp32" if pipeline.backend == "torch" else bundle.manifest.precision
+    return bundle.manifest.precision if BACKENDS[pipeline.backend].runs_graphs else "fp32"
 
 
 def _start(pipeline: Pipeline, reference: str) -> Findings:
     findings = Findings(pipeline.summary(), reference)
-    if pipeline.backend == "torch":
-        findings.notes.append("The torch back end runs the original weights, so the bundle's graphs were not tested.")
+    if not BACKENDS[pipeline.backend].runs_graphs:
+        findings.notes.append(
+            f"The {pipeline.backend} back end runs the original weights, so the graphs were not tested."
+        )
     return findings
 
 
@@ -88,7 +92,7 @@ def _stored_name(index: int) -> str:
 
 
 def _check_sample(bundle: Bundle, pipeline: Pipeline, sample: Sample, findings: Findings, suffix: str = "") -> Sample:
-    """Each network on its own, given PyTorch's inputs. Returns the outputs."""
+    """Check each network on its own, given PyTorch's inputs, and return the outputs."""
     checks = output_checks(bundle.manifest, _precision(bundle, pipeline))
     found: dict[str, np.ndarray] = {}
     for runner in pipeline.stages.runners.values():
@@ -112,13 +116,13 @@ def verify_recording(
     masks: Sequence[Sequence[Path]] | None = None,
     advance: Advance = lambda _: None,
 ) -> Findings:
-    """Every stage on every image. `masks` are those of `find_masks`, and `advance` counts images."""
+    """Check every stage on every image. `masks` are those of `find_masks`, and `advance` counts images."""
     findings, stages = _start(pipeline, recording.origin), pipeline.stages
     precision = _precision(bundle, pipeline)
     checks = checks_for(bundle.manifest, precision, stages.method.refinement, stages.device.gpu is not None)
     check_preprocessing(bundle, pipeline, recording.sample, findings)
     # Only for the sample is it known how much quantisation should lose, and only the sample fills every profile.
-    if precision not in TOLERANCES or pipeline.backend == "tensorrt":
+    if precision not in TOLERANCES or any(runner.profile_batches for runner in stages.runners.values()):
         _check_sample(bundle, pipeline, recording.sample, findings, " on the sample")
     comparison = Comparison(pipeline, checks, findings)
     for index, group in enumerate(recording.recorded):
@@ -130,14 +134,14 @@ def verify_recording(
 
 
 def _check_solver(pipeline: Pipeline, image: np.ndarray, findings: Findings) -> None:
-    """The device's PCA against LAPACK's, on the same descriptors."""
+    """Compare the device's PCA with LAPACK's, on the same descriptors."""
     stages, device = pipeline.stages, pipeline.stages.device
     if stages.method.grouping is None:
         return
     with device.working():
         encoded = stages.encode(device.xp.asarray(image))
-        found = device.download(stages.fit(lambda: [(encoded["descriptors"], encoded["weights"])]).direction)
-        chunk = device.download(encoded["descriptors"]), device.download(encoded["weights"])
+        found = device.download(stages.fit_batch(encoded).direction)
+        chunk = device.download(encoded.descriptors), device.download(encoded.saliency)
     if all(np.isfinite(part).all() for part in chunk):  # if not, an earlier stage has failed
         expected = oracles.principal_axis(lambda: [chunk], stages.method.grouping).direction
         findings.add(axis_check(TOLERANCES["fp32"]), float(np.linalg.norm(found - expected)), "the stored images")
@@ -145,15 +149,16 @@ def _check_solver(pipeline: Pipeline, image: np.ndarray, findings: Findings) -> 
 
 @np.errstate(all="ignore")
 def verify_stored(bundle: Bundle, pipeline: Pipeline) -> Findings:
-    """The check that engines pass before their first use, and those of the runtime that need no recording."""
+    """Check the networks on the bundle's stored sample, and those steps of the runtime that need no recording."""
     findings, sample = _start(pipeline, "FP32 PyTorch, as stored in the bundle"), bundle.reference()
-    findings.images = len(sample["image"])
+    stages = pipeline.stages
+    findings.images = len(image := sample[stages.image_name])
     check_preprocessing(bundle, pipeline, sample, findings)
     found = _check_sample(bundle, pipeline, sample, findings)
-    _check_solver(pipeline, sample["image"], findings)
+    _check_solver(pipeline, image, findings)
 
-    last = "logit" if "logit" in found else "prior"
+    last = stages.name_of(Role.LOGIT if stages.method.has_head else Role.PRIOR)
     maps = (np.nan_to_num(255 * sigmoid(np, side[last])).round().astype(np.uint8) for side in (sample, found))
-    for index, pictures in enumerate(zip(sample["image"], *maps, strict=True)):
+    for index, pictures in enumerate(zip(image, *maps, strict=True)):
         findings.offer(_stored_name(index), map_error(*pictures[1:]), functools.partial(draw_case, *pictures))
     return findings

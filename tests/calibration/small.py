@@ -4,8 +4,9 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from cosodrt import images, sample
+from cosodrt.bundle.contract import Role, Stage
 from cosodrt.bundle.folder import draft_bundle
-from cosodrt.bundle.manifest import Manifest, Network, Refinement, Source, TensorSpec
+from cosodrt.bundle.manifest import Manifest, Network, Refinement, TensorSpec, WeightsFile
 from cosodrt.export.half import to_half
 from cosodrt.runtime.devices.cpu import downscale_frame
 from tests.export.graphs import make_model, run
@@ -49,8 +50,9 @@ def small_bundle(folder, model, precision="fp16"):
         reference = draft.add_reference({"image": image, "prior": run(model, image=image)[0]})
         network = Network(
             draft.add("saliency.onnx", (to_half(model) if precision == "fp16" else model).SerializeToString()),
-            {"image": TensorSpec(image.shape, "uint8")},
-            {"prior": TensorSpec((1, *SIZE), "float32")},
+            Stage.ENCODE,
+            {"image": TensorSpec(image.shape, "uint8", Role.IMAGE)},
+            {"prior": TensorSpec((1, *SIZE), "float32", Role.PRIOR)},
             0.03,
         )
         draft.finish(
@@ -59,7 +61,7 @@ def small_bundle(folder, model, precision="fp16"):
                 size=SIZE,
                 grouping=None,
                 refinement=Refinement(),
-                sources={"weights": Source("small", "0" * 64)},
+                sources={"weights": WeightsFile("small", "0" * 64)},
                 precision=precision,
                 networks={"saliency": network},
                 reference=reference,

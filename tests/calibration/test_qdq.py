@@ -9,14 +9,14 @@ from cosodrt.calibration.layers import find_layers
 from cosodrt.calibration.qdq import Pairs, round_up
 from cosodrt.export.half import to_half
 from cosodrt.passes.widen import widen
-from cosodrt.runtime.backends.onnx_runtime import cpu_session
+from cosodrt.runtime.backends.onnx_runtime.sessions import CpuSession
 from cosodrt.runtime.reference import relative_error
 from tests.calibration.small import small_graph
 from tests.export.graphs import make_model
 
 
 def on_cpu(model, x):
-    return cpu_session(widen(model.SerializeToString()), 1).run(None, {"x": x})[0]
+    return CpuSession(widen(model.SerializeToString()), 1).run(None, {"x": x})[0]
 
 
 def quantised(model, peaks, precision="int8", is_half=False):

@@ -109,7 +109,7 @@ def test_a_real_model_loses_no_more_than_reported_and_builds(
     written, pipeline = open_bundle(out), cosodrt.load(out, device="cpu")
     assert written.manifest.precision == options[0]
     assert written.manifest.reference == source.manifest.reference
-    assert Recipe.behind(written).weights.parent == out
+    assert Recipe.of_bundle(written).weights.parent == out
     for name, runner in pipeline.stages.runners.items():
         assert source.network(name).tolerance < written.network(name).tolerance < 0.41
         check_reference(written, name, runner, pipeline.stages.device, "graph")

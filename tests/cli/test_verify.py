@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,9 +14,11 @@ from torch import nn
 
 from cosodrt import sample
 from cosodrt.batch.groups import Group
+from cosodrt.bundle.contract import SALIENCY_NETWORK
 from cosodrt.io.ownership import Claim
-from cosodrt.models import assembly, registry
+from cosodrt.models import registry
 from cosodrt.models.layers import caffe_input
+from cosodrt.runtime.assembly import Assembly, Part
 from cosodrt.verification import recording, verification
 from tests.export.test_exporter import redness
 from tests.verification import faults
@@ -108,8 +111,9 @@ def test_a_single_image_model_has_no_features_or_axis(cli, tmp_path, monkeypatch
     """One convolution behind EGNet's preprocessing stands in for it, as its export alone takes 20 s."""
     torch.manual_seed(0)
     small = nn.Sequential(caffe_input(), nn.Conv2d(3, 1, 3, padding=1), nn.Flatten(1, 2))
-    parts = {"saliency": assembly.Part(small, ("prior",))}
-    monkeypatch.setattr(assembly, "egnet", lambda recipe: assembly.Assembly(recipe.size, parts))
+    parts = {"saliency": Part(small, SALIENCY_NETWORK)}
+    spec = replace(registry.find("egnet"), assemble=lambda recipe: Assembly(recipe.size, parts))
+    monkeypatch.setitem(registry.MODELS, "egnet", spec)
     weights = tmp_path / "weights"
     weights.touch()
     assert cli("export", "egnet", "--weights", weights, "-o", tmp_path / "b", "--size", 32).returncode == 0

@@ -3,15 +3,15 @@ from pathlib import Path
 
 import pytest
 
-from cosodrt.doctor import Machine, judge
-from cosodrt.doctor.machine import Cache, Probed
+from cosodrt.doctor.findings import judge
+from cosodrt.system.diagnosis import CacheUsage, Machine, Probed
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 LAPTOP = Machine(
     "3.12",
     {"driver": Probed(), "onnxruntime": Probed(version="1.32", providers=(CPU,)), "cv2": Probed(video=("FFmpeg",))},
     {"numpy": "2.4.0", "onnxruntime": "1.32", "opencv-python-headless": "5.1"},
-    Cache(Path("cache"), 0, 50 << 30),
+    CacheUsage(Path("cache"), 0, 50 << 30),
 )
 
 
@@ -25,7 +25,13 @@ def changed(machine, probed=(), packages=(), **fields):
 
 
 GPU = Probed(gpus=("RTX (sm89, 24 GiB)",), cuda=(13, 0))
-DESKTOP = changed(LAPTOP, {"driver": GPU, "tensorrt": Probed(), "cupy": Probed()}, {"cupy-cuda13x": "14"}, driver="580")
+DESKTOP = changed(
+    LAPTOP,
+    {"driver": GPU, "tensorrt": Probed(), "cupy": Probed()},
+    {"cupy-cuda13x": "14"},
+    driver="580",
+    has_gpu_backend=True,
+)
 ORT = changed(DESKTOP, {"tensorrt": None}, {"onnxruntime": None, "onnxruntime-gpu": "1.32"})
 JETSON = changed(
     DESKTOP,
@@ -59,7 +65,7 @@ def test_a_sound_machine_has_no_problem(machine):
         (changed(LAPTOP, {"torch": Probed("it crashed")}), "it crashed", ".[export]"),
         (changed(LAPTOP, {"driver": Probed("CUDA error 803")}), "803", "reboot"),
         (changed(LAPTOP, driver="580", visible=""), "CUDA_VISIBLE_DEVICES=''", "unset"),
-        (changed(LAPTOP, cache=Cache(Path("cache"), 0, 1 << 20)), "too little", "COSODRT_CACHE"),
+        (changed(LAPTOP, cache=CacheUsage(Path("cache"), 0, 1 << 20)), "too little", "COSODRT_CACHE"),
         (ORT, "CUDA provider does not load", 'onnxruntime-gpu && pip install ".[ort-gpu]"'),
         (changed(DESKTOP, {"cupy": None}), "not installed", ".[tensorrt]"),
         (changed(DESKTOP, {"cupy": None}, {"tensorrt-rtx": "1.7"}), "not installed", ".[rtx]"),

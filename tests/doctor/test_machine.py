@@ -6,6 +6,9 @@ import pytest
 from cosodrt.doctor import machine
 from cosodrt.runtime.devices.selection import gpu_count
 from cosodrt.system import extras
+from cosodrt.system.diagnosis import CacheUsage, Machine, Probed
+
+PROBES = "cosodrt.doctor.probes"
 
 
 @pytest.fixture
@@ -30,12 +33,12 @@ def shadow(tmp_path, monkeypatch):
 )
 def test_a_library_that_fails_on_import_is_survived(shadow, source, said):
     shadow("cv2", source)
-    assert machine.probe("cv2", False, 60).error == said
+    assert machine.probe(f"{PROBES}:cv2", False, 60).error == said
 
 
 def test_a_library_that_hangs_is_given_up(shadow):
     shadow("cv2", "import time; time.sleep(600)")
-    assert machine.probe("cv2", False, 0.3).error == "it gave no answer in 0.3 seconds"
+    assert machine.probe(f"{PROBES}:cv2", False, 0.3).error == "it gave no answer in 0.3 seconds"
 
 
 def test_a_jetsons_release_is_read():
@@ -65,9 +68,9 @@ def test_doctor_reports_real_libraries_and_real_faults(cli, shadow, tmp_path, mo
 
 
 def test_doctor_prints_each_mend_and_fails_only_on_a_problem(cli, monkeypatch, tmp_path):
-    probed = {"driver": machine.Probed(), "cv2": machine.Probed(), "onnxruntime": machine.Probed()}
-    facts = machine.Machine("3.12", probed, {}, machine.Cache(tmp_path, 0, 1 << 40))
-    monkeypatch.setattr("cosodrt.doctor.examine", lambda timeout: facts)
+    probed = {"driver": Probed(), "cv2": Probed(), "onnxruntime": Probed()}
+    facts = Machine("3.12", probed, {}, CacheUsage(tmp_path, 0, 1 << 40))
+    monkeypatch.setattr("cosodrt.doctor.machine.examine", lambda timeout: facts)
     assert cli("doctor").returncode == 0
     del probed["onnxruntime"]
     done = cli("doctor")
@@ -77,5 +80,5 @@ def test_doctor_prints_each_mend_and_fails_only_on_a_problem(cli, monkeypatch, t
 
 @pytest.mark.gpu
 def test_the_gpu_is_described_and_runs_a_kernel():
-    assert len(machine.probe("driver", False, 60).gpus) == gpu_count()
-    assert machine.probe("cupy", True, 60).error is None
+    assert len(machine.probe(f"{PROBES}:driver", False, 60).gpus) == gpu_count()
+    assert machine.probe(f"{PROBES}:cupy", True, 60).error is None

@@ -69,7 +69,7 @@ def test_a_users_onnx_model_is_coegnets_prior(cli, tmp_path, cups, shape, option
     stages = cosodrt.load(tmp_path / "b", device="cpu").stages
     image = stages.device.operations.downscale(cups, (48, 64))
     expected = 1 / (1 + np.exp(4 - 20 * (image[..., 0] / 255 - image[..., 1] / 255)))
-    assert np.abs(1 / (1 + np.exp(-stages.encode(image)["prior"])) - expected).max() < 0.01
+    assert np.abs(1 / (1 + np.exp(-stages.encode(image).prior)) - expected).max() < 0.01
     assert cli("predict", sample.IMAGES, "-o", tmp_path / "maps", "--model", tmp_path / "b").returncode == 0
     pytest.importorskip("tensorrt_rtx")
     assert cli("build-engine", tmp_path / "b", "--target", "sm86").returncode == 0

@@ -36,4 +36,7 @@ def test_fine_tuning_keeps_what_it_knew(cli, plain_head, tmp_path):
     before, after = load_file(plain_head), load_file(tmp_path / "tuned")
     for name in [name for name in before if name.endswith(("weight", "bias", "centre"))]:
         torch.testing.assert_close(after[name], before[name].float())
-    assert max(after[name].abs().max() for name in ("kinship.2.weight", "unfold.2.weight", "sharpen.0.weight")) < 1e-6
+    assert (
+        max(after[name].abs().max() for name in ("class_hint.2.weight", "spread_detail.2.weight", "sharpen.0.weight"))
+        < 1e-6
+    )

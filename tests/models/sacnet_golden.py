@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from cosodrt.models.caffe import read_caffemodel
-from cosodrt.models.sacnet.network import from_state
+from cosodrt.models.sacnet import from_state
 
 
 @cache

@@ -10,7 +10,7 @@ from PIL import Image
 
 import cosodrt
 from cosodrt.errors import WeightsError
-from cosodrt.models import checkpoints, weights
+from cosodrt.models import checkpoints, egnet, weights
 from cosodrt.models.egnet.network import EGNet
 from tests.backends import EVERYWHERE, require_backend
 
@@ -18,7 +18,7 @@ VARIANTS = {"egnet_vgg": "vgg16", "egnet_resnet": "resnet50"}
 
 
 def read(path):
-    return weights.saliency_from_state(weights.read_state(path, "a checkpoint"), path)
+    return egnet.from_state(weights.read_state(path, "a checkpoint"), path)
 
 
 @pytest.mark.parametrize(("backend", "device"), EVERYWHERE)

@@ -18,7 +18,7 @@ from cosodrt.bundle.folder import Bundle
 from cosodrt.errors import InputError, WeightsError
 from cosodrt.io.files import sha256
 from cosodrt.io.hub import HubFile
-from cosodrt.models import backbones, integrity, registry
+from cosodrt.models import backbones, coeg_dino, coegnet, integrity, registry
 from cosodrt.models.recipe import Recipe
 from cosodrt.models.weights import read_state
 from cosodrt.training import imagenet
@@ -44,12 +44,12 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def half_zeros(folder):
-    return zeroed(registry.DINOV2_S.download(), folder / "half/model.safetensors", 44_000_000)
+    return zeroed(coeg_dino.DINOV2_S.download(), folder / "half/model.safetensors", 44_000_000)
 
 
 @pytest.fixture(scope="module")
 def tuned(folder):
-    state = load_file(registry.DINOV2_S.download())
+    state = load_file(coeg_dino.DINOV2_S.download())
     state["layernorm.bias"][0] += 1e-3
     save_file(state, folder / "tuned.safetensors")
     return folder / "tuned.safetensors"
@@ -95,24 +95,24 @@ def test_a_backbone_that_differs_on_purpose_needs_the_option(tuned, half_zeros, 
 
 def test_a_bundle_vouches_for_its_own_backbone_and_no_other(dino_bundle, tuned):
     with pytest.raises(WeightsError, match="is not facebook/dinov2-small"):
-        Recipe.behind(dino_bundle, backbone=tuned)
+        Recipe.of_bundle(dino_bundle, backbone=tuned)
     sources = dino_bundle.manifest.sources | {"backbone": Recipe.choose(backbone=tuned).sources["backbone"]}
     custom = Bundle(dino_bundle.folder, msgspec.structs.replace(dino_bundle.manifest, sources=sources))
-    assert Recipe.behind(custom, backbone=tuned).backbone_file() == tuned
+    assert Recipe.of_bundle(custom, backbone=tuned).backbone_file() == tuned
 
 
 def test_a_trimmed_or_converted_vgg16_counts_as_the_published_one(slim_bundle, folder, monkeypatch):
-    with safe_open(registry.VGG16.download(), "pt") as whole:
+    with safe_open(coegnet.VGG16.download(), "pt") as whole:
         names = [name for name in whole.keys() if name.startswith("features.")]  # noqa: SIM118
         features = {name: whole.get_tensor(name) for name in names}
     save_file(features, trimmed := folder / "trimmed.safetensors")
     torch.save(features | {"classifier.0.bias": torch.ones(4)}, converted := folder / "vgg16.pth")
-    assert Recipe.behind(slim_bundle, backbone=converted).backbone_file() == converted
+    assert Recipe.of_bundle(slim_bundle, backbone=converted).backbone_file() == converted
     monkeypatch.setattr(HubFile, "download", lambda _: trimmed)
     assert Recipe.choose("coegnet-slim").backbone_file() == trimmed
 
 
-@pytest.mark.parametrize("published", [registry.DINOV2_S, imagenet.PUBLISHED["resnet50"]], ids=["dino", "resnet50"])
+@pytest.mark.parametrize("published", [coeg_dino.DINOV2_S, imagenet.PUBLISHED["resnet50"]], ids=["dino", "resnet50"])
 def test_the_pinned_tensors_are_those_of_the_pinned_file(published):
     assert sha256(published.download()) == published.sha256
     assert backbones.checked_file(replace(published, sha256="0" * 64)) == published.download()

@@ -3,7 +3,8 @@ import torch
 
 from cosodrt.errors import WeightsError
 from cosodrt.models.egnet.network import EGNet
-from cosodrt.models.sacnet.network import SACNet, from_state, is_state
+from cosodrt.models.sacnet import from_state
+from cosodrt.models.sacnet.network import SACNet, is_sacnet
 from tests.models.sacnet_golden import assert_same_maps, golden_input, golden_map, golden_network
 
 
@@ -48,8 +49,8 @@ def test_training_reaches_every_parameter_but_not_the_attenuation(fresh):
 def test_a_state_is_recognised_and_loaded_strictly(fresh):
     state = fresh.state_dict()
     with torch.device("meta"):
-        assert is_state(state)
-        assert not is_state(EGNet("resnet50").state_dict())
+        assert is_sacnet(state)
+        assert not is_sacnet(EGNet("resnet50").state_dict())
     del state["rounds.1.attenuation"]
     with pytest.raises(WeightsError, match=r"mine\.pth .* ResNet-50 \(missing: rounds\.1\.attenuation\)"):
         from_state(state, "mine.pth")

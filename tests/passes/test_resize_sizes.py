@@ -2,7 +2,8 @@ import numpy as np
 import onnx
 
 from cosodrt.passes.resize_sizes import with_constant_sizes
-from cosodrt.runtime.backends.onnx_runtime import CpuRunner, cpu_session
+from cosodrt.runtime.backends.onnx_runtime.runners import CpuRunner
+from cosodrt.runtime.backends.onnx_runtime.sessions import CpuSession
 
 
 def test_every_resize_gets_a_constant_size_and_no_output_changes(tiny_bundle):
@@ -12,5 +13,5 @@ def test_every_resize_gets_a_constant_size_and_no_output_changes(tiny_bundle):
     graph = onnx.load_from_string(rewritten).graph
     sizes = {node.input[3] for node in graph.node if node.op_type == "Resize"}
     assert sizes and sizes <= {weight.name for weight in graph.initializer}
-    before, after = (CpuRunner(cpu_session(model), network).run(sample)["logit"] for model in (original, rewritten))
+    before, after = (CpuRunner(CpuSession(model), network).run(sample)["logit"] for model in (original, rewritten))
     np.testing.assert_array_equal(after, before)

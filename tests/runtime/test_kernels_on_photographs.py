@@ -14,7 +14,7 @@ from tests.runtime.test_small_fit import assert_same, both
 def test_real_descriptors(kernel_device, request, cups, model):
     stages = request.getfixturevalue(model).stages
     encoded = stages.encode(stages.device.operations.downscale(cups[:3], stages.method.size))
-    assert_same(*both(kernel_device, encoded["descriptors"], encoded["weights"], stages.method.grouping))
+    assert_same(*both(kernel_device, encoded.descriptors, encoded.saliency, stages.method.grouping))
 
 
 @pytest.mark.parametrize("ranking", [True, False])
@@ -23,9 +23,9 @@ def test_slim_decode_gives_the_libraries_maps(kernel_device, slim, cups, ranking
     encoded, maps = slim.stages.encode(LIBRARIES.downscale(cups, slim.size)), []
     for device in (kernel_device, slim.stages.device):
         with device.working():
-            stages, tensors = Stages(method, {}, device), {name: device.xp.asarray(t) for name, t in encoded.items()}
-            axis = stages.fit(lambda tensors=tensors: [(tensors["descriptors"], tensors["weights"])])
-            maps.append(device.download(stages.decode(tensors, axis)["map"]))
+            stages, tensors = Stages(method, slim.stages.runners, device), encoded.converted(device.xp.asarray)
+            axis = stages.fit_batch(tensors)
+            maps.append(device.download(stages.decode(tensors, axis).map))
     assert distance(*maps).mean() < 0.05
 
 

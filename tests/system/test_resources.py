@@ -66,10 +66,11 @@ def test_a_bad_number_of_threads_is_refused():
 
 REPORT_THREADS = """
 import atexit, cv2, threadpoolctl
-from cosodrt.runtime import onnx_runner, resources
+from cosodrt.runtime.backends.onnx_runtime import sessions
+from cosodrt.system import resources
 
-counts, open_session = [], onnx_runner._session
-onnx_runner._session = lambda *arguments: counts.append(arguments[-1]) or open_session(*arguments)
+counts, open_session = [], sessions.open_session
+sessions.open_session = lambda *arguments: counts.append(arguments[-1]) or open_session(*arguments)
 
 @atexit.register
 def report():

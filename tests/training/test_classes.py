@@ -12,11 +12,10 @@ from safetensors.torch import load_file
 
 from cosodrt import images, masks
 from cosodrt.errors import InputError
-from cosodrt.models import registry
-from cosodrt.models.coeg_dino.backbone import WIDTH
-from cosodrt.models.coeg_dino.head import KINDS, NamingHead, kinds_of
+from cosodrt.models import coeg_dino
+from cosodrt.models.coeg_dino.backbone import WIDTH, read_backbone
+from cosodrt.models.coeg_dino.head import CLASSES, GroupHead, class_shares
 from cosodrt.models.layers import imagenet_input
-from cosodrt.models.weights import read_dino
 from cosodrt.training import classifier as naming
 from cosodrt.training import groups, pairs
 from cosodrt.training import pseudo_labels as lessons
@@ -77,8 +76,10 @@ def test_a_box_wants_its_kind_on_its_salient_part_and_nowhere_outside():
 
     def loss(named, score=1):
         boxes = naming.padded([np.array([[3, score, 0, 0, 0.5, 0.5], [0] * 6], np.float32)])
-        logits = 20 * F.one_hot(3 * named.long(), KINDS)
-        return naming.box_loss(logits, naming.Examples(None, places, salient.float(), boxes), torch.ones(KINDS)).item()
+        logits = 20 * F.one_hot(3 * named.long(), CLASSES)
+        return naming.box_loss(
+            logits, naming.Examples(None, places, salient.float(), boxes), torch.ones(CLASSES)
+        ).item()
 
     inside = (places < 0.5).all(2)
     assert max(loss(salient), loss(inside), loss(inside & False, score=0.5)) < 1e-4
@@ -89,11 +90,11 @@ def test_training_learns_the_boxes_kinds(data, labels, tmp_path):
     read(data, labels)
     settings = Settings(model="coeg-dino", boxes=tmp_path / "boxes.json", size=(56, 56), epochs=1, validation=0.25)
     train(settings, *data, tmp_path / "weights", device="cpu")
-    head, backbone = NamingHead().eval(), read_dino(registry.DINOV2_S.download(), (56, 56))
+    head, backbone = GroupHead().eval(), read_backbone(coeg_dino.DINOV2_S.download(), (56, 56))
     head.load_state_dict(load_file(tmp_path / "weights"))
     pictures = torch.from_numpy(np.stack([pair.read((56, 56)) for pair in pairs.find_pairs(*data)]))
     with torch.no_grad():
-        kinds = kinds_of(head.describe(backbone(imagenet_input()(pictures[..., :3]))[-1]))
+        kinds = class_shares(head.describe(backbone(imagenet_input()(pictures[..., :3]))[-1]))
     cover = F.adaptive_avg_pool2d(pictures[..., 3] / 255, 4)
     named = (kinds[..., 1:] * cover[..., None]).sum((1, 2)).argmax(1).tolist()
     assert named == named[:2] * 4 and named[0] != named[1]
@@ -113,7 +114,7 @@ def test_a_look_alike_of_another_kind_is_background_and_so_is_a_rider():
 
     def descriptors(kinds):
         noisy = F.normalize(looks[kinds] + 0.05 * torch.randn(*kinds.shape, WIDTH, generator=generator), dim=-1)
-        return F.normalize(torch.cat([noisy, 0.1 * F.one_hot(kinds, KINDS)], -1), dim=-1)
+        return F.normalize(torch.cat([noisy, 0.1 * F.one_hot(kinds, CLASSES)], -1), dim=-1)
 
     bank = groups.Objects([(descriptors((1 + torch.arange(60) % 3)[:, None].expand(60, 16)), torch.ones(60, 16))], 3)
     grid = torch.zeros(32, 8, 8, dtype=torch.long)
@@ -123,7 +124,7 @@ def test_a_look_alike_of_another_kind_is_background_and_so_is_a_rider():
         F.interpolate(cover, scale_factor=4), cover, tokens, groups.embed(tokens.flatten(1, 2), cover.flatten(2))
     )
     lesson = lessons.draw_lesson(scene, bank, np.random.default_rng(0))
-    shares, kinds = kinds_of(lesson.axis).max(1)
+    shares, kinds = class_shares(lesson.axis).max(1)
     places = [(24, 4), (24, 28), (4, 4)]
     for kind in (1, 2):
         chosen = (kinds == kind) & (shares > 0.6)

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from cosodrt.errors import InputError
-from cosodrt.models import registry
-from cosodrt.models.weights import read_dino
+from cosodrt.models import coeg_dino
+from cosodrt.models.coeg_dino.backbone import read_backbone
 from cosodrt.training import pairs, scenes, views
 from cosodrt.training.cache import Shelf
 from cosodrt.training.features import Features
@@ -100,7 +100,7 @@ def test_a_loader_process_gets_the_same_views_without_a_copy_of_the_pictures(she
 
 def test_kept_features_are_close_to_fresh_ones(shelf):
     hardware, composed = Hardware.choose("cpu", "fp32"), scenes.Scenes(shelf, 0)
-    features = Features(read_dino(registry.DINOV2_S.download(), (42, 56)), composed, hardware)
+    features = Features(read_backbone(coeg_dino.DINOV2_S.download(), (42, 56)), composed, hardware)
     batch = next(hardware.batches(composed, [[(1, 5), (0, 2)]]))
     fresh = features(batch)
     features.keep(2, "dino", lambda *_: nullcontext(lambda _: None))

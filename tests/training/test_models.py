@@ -10,13 +10,12 @@ import cosodrt
 from cosodrt import images
 from cosodrt.errors import WeightsError
 from cosodrt.export.exporter import export
-from cosodrt.models import registry
+from cosodrt.models import coeg_dino, coegnet, registry
 from cosodrt.models.coegnet.slim_head import SlimHead
 from cosodrt.models.layers import caffe_input, imagenet_input
 from cosodrt.models.recipe import Recipe
 from cosodrt.models.resnet import ResNet
-from cosodrt.models.vgg import VGG16
-from cosodrt.models.weights import read_vgg16
+from cosodrt.models.vgg import VGG16, read_vgg16
 from cosodrt.training import imagenet
 from cosodrt.training.session import train
 from cosodrt.training.settings import Settings
@@ -76,7 +75,7 @@ def test_fine_tuning_starts_from_the_given_weights(data, tmp_path):
 
 def test_a_wrong_backbone_is_refused(data, tmp_path):
     with pytest.raises(WeightsError, match=r"is not timm/resnet50\.tv_in1k"):
-        train(Settings(model="sacnet", backbone=registry.DINOV2_S.download()), *data, tmp_path / "weights")
+        train(Settings(model="sacnet", backbone=coeg_dino.DINOV2_S.download()), *data, tmp_path / "weights")
     assert not list(tmp_path.glob("weights*"))
 
 
@@ -87,7 +86,7 @@ def image():
 
 @torch.no_grad()
 def test_vgg16_gives_torchvisions_features_from_caffes_input(image):
-    ours, file = VGG16(), registry.VGG16.download()
+    ours, file = VGG16(), coegnet.VGG16.download()
     imagenet.start_vgg16(ours, file)
     found, expected = ours(caffe_input()(image))[0], read_vgg16(file)(imagenet_input()(image))[0]
     torch.testing.assert_close(found[..., 3:-3, 3:-3], expected[..., 3:-3, 3:-3], atol=1e-3, rtol=1e-4)

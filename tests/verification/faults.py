@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from onnx import helper, numpy_helper
 
 from cosodrt.bundle.folder import Draft, draft_bundle, open_bundle
-from cosodrt.runtime.backends.onnx_runtime import onnx_runner
+from cosodrt.runtime.backends.onnx_runtime.runners import onnx_runner
 from cosodrt.runtime.devices.cpu import CpuDevice
 
 

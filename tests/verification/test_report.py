@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 
-from cosodrt.verification import oracles
+from cosodrt.bundle.noise_probe import noise
 from cosodrt.verification.checks import RESIZE, Check
 from cosodrt.verification.comparison import draw_case
 from cosodrt.verification.findings import Findings
@@ -37,7 +37,7 @@ def failing():
     findings.add(RESIZE, 1, NAME)
     findings.add(Check("features", "descriptors", "relative", 0.03), 0.4, NAME)
     reference = np.full((60, 80), 200, np.uint8)
-    findings.offer(NAME, 0.1, lambda: draw_case(oracles.noise((60, 80)), reference, reference - 20))
+    findings.offer(NAME, 0.1, lambda: draw_case(noise((60, 80)), reference, reference - 20))
     return findings
 
 
@@ -59,7 +59,7 @@ def test_the_page_shows_its_pictures_and_keeps_names_as_text(browser, tmp_path):
         canvas.drawImage(image, 0, 0);
         return [image.naturalWidth, image.naturalHeight, canvas.getImageData(0, 0, 1, 1).data[0]];
     })""")
-    assert pictures == [[320, 240, red] for red in (oracles.noise((60, 80))[0, 0, 0], 200, 180, 240)]
+    assert pictures == [[320, 240, red] for red in (noise((60, 80))[0, 0, 0], 200, 180, 240)]
     assert not browser.execute_script("return performance.getEntriesByType('resource')")
     assert not browser.get_log("browser")  # where a refused request or script would show
 

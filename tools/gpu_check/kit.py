@@ -33,7 +33,8 @@ def _add_backbones(hub: Path) -> None:
     """Lay the backbones out as the hub's cache does. VGG16 goes without its classifier, which is 89 % of it."""
     from safetensors.numpy import load_file, save_file
 
-    from cosodrt.models.registry import DINOV2_S, VGG16
+    from cosodrt.models.coeg_dino import DINOV2_S
+    from cosodrt.models.coegnet import VGG16
 
     for backbone in (DINOV2_S, VGG16):
         source = backbone.download()

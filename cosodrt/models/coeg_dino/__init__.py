@@ -1,1 +1,46 @@
-"""A model."""
+"""`coeg-dino`, the default model: DINOv2-S descriptors, and a small head that draws what follows the group's axis."""
+
+from typing import TYPE_CHECKING
+
+from cosodrt.bundle.manifest import Grouping
+from cosodrt.io.hub import HubFile
+from cosodrt.models.spec import HEADS, ModelSpec, TrainingDefaults
+
+if TYPE_CHECKING:
+    from cosodrt.models.recipe import Recipe
+    from cosodrt.runtime.assembly import Assembly
+
+DINOV2_S = HubFile(
+    "facebook/dinov2-small",
+    "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
+    used_tensors=r"embeddings\.(cls_token|position_embeddings|patch_embeddings\.)|encoder\.layer\.|layernorm\.",
+    used_tensors_sha256="8a925cafe0c5c1594fc03405f39c1f1ead0330292ff7d32c9fdb04bbf77a55c7",
+)
+
+
+def _assemble(recipe: "Recipe") -> "Assembly":
+    from cosodrt.models.coeg_dino.networks import assemble
+
+    return assemble(recipe)
+
+
+SPEC = ModelSpec(
+    name="coeg-dino",
+    assemble=_assemble,
+    weights="a head from `cosodrt train coeg-dino`",
+    grouping=Grouping("head", centre=False, rounds=3, consensus=2),
+    backbone=DINOV2_S,
+    head=HEADS / "group_head.safetensors",
+    head_sha256="c1eccf8e490e953b2468dc4e7e29432fd1fcb4a4ebe236cbbd0e136081f71e62",
+    own_tensor="probe.weight",
+    training=TrainingDefaults(
+        "cosodrt.training.group_task:GroupTask",
+        (256, 256),
+        epochs=18,
+        batch=64,
+        accumulate=1,
+        rate=2e-3,
+        takes_boxes=True,
+    ),
+)

@@ -1,12 +1,16 @@
 """DINOv2-S (Oquab et al., 2023) for one image size, folded for inference."""
 
 from collections.abc import Mapping
+from pathlib import Path
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from cosodrt.errors import WeightsError
 from cosodrt.images import Size
+from cosodrt.models.checkpoints import load_strictly
+from cosodrt.models.weights import read_state
 
 WIDTH = 384
 _PATCH, _HEADS, _TRAINED_GRID = 14, 6, 37
@@ -33,7 +37,7 @@ class _Block(nn.Module):
 
 
 class DinoV2(nn.Module):
-    """A normalised image to the normed tokens of blocks 3, 6, 9 and 12, each N×384×h×w."""
+    """Takes normalised images, and gives the normalised tokens of blocks 3, 6, 9 and 12, each N×384×h×w."""
 
     def __init__(self, size: Size) -> None:
         super().__init__()
@@ -55,7 +59,7 @@ class DinoV2(nn.Module):
 
 
 def fold_published(published: Mapping[str, Tensor], size: Size) -> dict[str, Tensor]:
-    """The hub's weights as a state of `DinoV2`.
+    """Return the hub's weights as a state of `DinoV2`.
 
     Layer scales, the attention's scale and the class token are folded into their neighbours. Scaling
     the queries before their product with the keys also keeps that product far from FP16's limit.
@@ -87,3 +91,12 @@ def fold_published(published: Mapping[str, Tensor], size: Size) -> dict[str, Ten
     patches = F.interpolate(square, token_grid(size), mode="bicubic", align_corners=False).flatten(2).mT
     state["positions"] = torch.cat([positions[:, :1] + published["embeddings.cls_token"], patches], 1)
     return state
+
+
+def read_backbone(path: Path, size: Size) -> DinoV2:
+    """Return DINOv2-S for images of one size, from a file in the hub's format."""
+    try:
+        state = fold_published(read_state(path, "DINOv2-S's model.safetensors"), size)
+    except KeyError as error:
+        raise WeightsError(f"{path} is not DINOv2-S: it has no {error}. Give the right file.") from error
+    return load_strictly(lambda: DinoV2(size), state, path, "DINOv2-S")

@@ -1,6 +1,10 @@
-"""The head of `coeg-dino`. One half runs before the group's axis is known, the other after."""
+"""The head of `coeg-dino`. One half of it runs before the group's axis is known, and the other half afterwards.
 
-from collections.abc import Mapping
+Cosines with the axis alone cannot tell a sheep from a group of horses, so the head also has a classifier. Each
+descriptor ends in its token's class probabilities, scaled down, and so the group's axis ends in the group's classes.
+Class 0 stands for all that the classifier does not know. For such objects, the cosines decide alone.
+"""
+
 from typing import NamedTuple
 
 import torch
@@ -10,26 +14,31 @@ from torch import Tensor, nn
 from cosodrt.models.coeg_dino.backbone import WIDTH
 from cosodrt.models.layers import conv_block, resize_like
 
-KINDS = 96
-_CONTEXT = 128
+CLASSES = 96
+CONTEXT = 128
+"""The number of channels in each half of the context."""
+
 _LOWEST_PEAK = 0.05
-_FAINT = 0.1  # the length of the kinds in a descriptor, beside 1 for the token
-_NAMED_FIRST = 2.0  # added to the probe, so that aeroplanes outvote their smoke
-_UNNAMED = 12.0  # the logit of kind 0 before any name has been learnt
+_CLASS_SCALE = 0.1
+"""The length of a descriptor's class probabilities, where its token has a length of 1."""
+_KNOWN_CLASS_BONUS = 2.0
+"""This is added to the probe where the class is known, so that an aeroplane outweighs its smoke in the PCA."""
+_UNKNOWN_LOGIT = 12.0
+"""The logit of class 0 in a classifier that has not been trained."""
 
 
-class Summary(NamedTuple):
+class HeadFeatures(NamedTuple):
     """What the head keeps of an image's tokens."""
 
     descriptors: Tensor
-    """N×h×w×C, which the runtime makes unit length."""
+    """N×h×w×C features for the PCA."""
     probe: Tensor
     """N×h×w logits of coarse saliency, which weight the PCA."""
     context: Tensor
-    """N×C×h×w features for `forward`."""
+    """N×C×h×w features for `GroupHead.forward`. The second half of the channels describes detail within a token."""
 
 
-def _pair(inputs: int, width: int, stride: int = 1) -> nn.Sequential:
+def _two_convolutions(inputs: int, width: int, stride: int = 1) -> nn.Sequential:
     return nn.Sequential(conv_block(inputs, width, 3, stride), conv_block(width, width))
 
 
@@ -38,128 +47,109 @@ def _up(x: Tensor, other: Tensor) -> Tensor:
 
 
 def _peak(x: Tensor) -> Tensor:
-    # Not clamp: its unused upper bound becomes the largest FP32 number, which TensorRT narrows with a warning.
+    """Return each map's maximum, but no less than `_LOWEST_PEAK`."""
+    # With clamp, the unused upper bound would be the largest FP32 number, which TensorRT narrows with a warning.
     return (x.amax((2, 3), keepdim=True) - _LOWEST_PEAK).relu() + _LOWEST_PEAK
 
 
-class GroupHead(nn.Module):
-    """Draws what follows the group's axis."""
+def with_neighbours(tokens: Tensor) -> Tensor:
+    """Return the classifier's input: each of the N×h×w×C tokens, mixed with the mean of those around it."""
+    return 0.55 * (tokens + F.avg_pool2d(tokens.permute(0, 3, 1, 2), 3, 1, 1).permute(0, 2, 3, 1))
 
-    inputs: tuple[str, ...] = ("image", "context", "attention")
+
+def class_shares(vectors: Tensor) -> Tensor:
+    """Return the share of each class in descriptors, in means of descriptors or in axes, whatever their length."""
+    classes = vectors[..., WIDTH:].relu()
+    return classes / (classes.sum(-1, keepdim=True) + 1e-3)
+
+
+def _class_cues(attention: Tensor, descriptors: Tensor, direction: Tensor) -> Tensor:
+    """Return N×6×h×w maps that tell how well each token's class and appearance agree with the group's."""
+    own = class_shares(descriptors)[..., 1:]
+    wanted = class_shares(direction)[:, None, None, 1:].square()  # Squaring removes the classes of a few distractors.
+    certainty = wanted.sum(3, keepdim=True)
+    match, known = (own * (wanted / (certainty + 0.02))).sum(3).unsqueeze(1), own.sum(3).unsqueeze(1)
+    cosines = attention.unsqueeze(1)
+    cues = match, known, certainty, cosines, _peak(match), _peak(cosines)
+    return torch.cat([cue.expand_as(match) for cue in cues], 1)
+
+
+class GroupHead(nn.Module):
+    """Turns the backbone's tokens into descriptors, and later draws the object that follows the group's axis."""
+
     centre: Tensor
+    """The mean of the last block's tokens over the training set."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.register_buffer("centre", torch.zeros(WIDTH))  # the training set's mean last-block token
+        self.register_buffer("centre", torch.zeros(WIDTH))
         self.probe = nn.Conv2d(WIDTH, 1, 1)
-        self.reduce = conv_block(4 * WIDTH, 128, 1)
-        self.hint = conv_block(2, 128)
-        self.context1, self.context2 = _pair(128, 128), _pair(128, 128)
-        self.stem2, self.stem4, self.stem8 = _pair(3, 16, 2), _pair(16, 32, 2), conv_block(32, 64, 3, 2)
-        self.lift = nn.Conv2d(128, 64, 1)
-        self.up8 = _pair(64, 64).append(nn.Conv2d(64, 32, 1))
-        self.up4 = _pair(32, 32).append(nn.Conv2d(32, 16, 1))
+        self.reduce = conv_block(4 * WIDTH, CONTEXT, 1)
+        self.hint = conv_block(2, CONTEXT)
+        self.context1, self.context2 = _two_convolutions(CONTEXT, CONTEXT), _two_convolutions(CONTEXT, CONTEXT)
+        self.stem2, self.stem4 = _two_convolutions(3, 16, 2), _two_convolutions(16, 32, 2)
+        self.stem8 = conv_block(32, 64, 3, 2)
+        self.lift = nn.Conv2d(CONTEXT, 64, 1)
+        self.up8 = _two_convolutions(64, 64).append(nn.Conv2d(64, 32, 1))
+        self.up4 = _two_convolutions(32, 32).append(nn.Conv2d(32, 16, 1))
         self.up2 = nn.Sequential(conv_block(16, 16), nn.Conv2d(16, 1, 3, padding=1))
+        self.classifier = nn.Sequential(nn.Linear(WIDTH, 256), nn.ReLU(), nn.Linear(256, CLASSES))
+        self.class_hint = nn.Sequential(nn.Conv2d(6, 64, 1), nn.ReLU(), nn.Conv2d(64, CONTEXT, 1))
+        self.detail = nn.Conv2d(4 * WIDTH, CONTEXT, 1)
+        self.spread_detail = nn.Sequential(nn.ReLU(), nn.PixelShuffle(4), nn.Conv2d(CONTEXT // 16, 32, 3, padding=1))
+        self.sharpen = nn.Sequential(nn.Conv2d(16, 4, 3, padding=1), nn.PixelShuffle(2))
+        # The side branches start at zero, so that they have no effect until they are trained.
+        for last_layer in (self.classifier[-1], self.class_hint[-1], self.spread_detail[-1], self.sharpen[0]):
+            for parameter in last_layer.parameters():
+                nn.init.zeros_(parameter)
+        nn.init.constant_(self.classifier[-1].get_parameter("bias")[:1], _UNKNOWN_LOGIT)
 
-    def describe(self, last: Tensor) -> Tensor:
+    def centred(self, last: Tensor) -> Tensor:
+        """Return the last block's N×C×h×w tokens as N×h×w×C offsets from the training set's mean."""
         return last.permute(0, 2, 3, 1) - self.centre
 
-    def summarise(self, taps: list[Tensor]) -> Summary:
-        last = taps[-1]
-        return Summary(self.describe(last), self.probe(last).squeeze(1), self.reduce(torch.cat(taps, 1)))
+    def appearance(self, last: Tensor) -> Tensor:
+        """Return the centred tokens, each scaled to a mean square of 1."""
+        centred = self.centred(last)
+        return WIDTH**0.5 * centred / torch.linalg.vector_norm(centred, dim=3, keepdim=True)
 
-    def _hinted(self, context: Tensor, attention: Tensor) -> Tensor:
-        attention = attention.unsqueeze(1)
-        return context + self.hint(torch.cat([3 * attention, attention / _peak(attention)], 1))
+    def describe(self, last: Tensor) -> Tensor:
+        """Return the descriptors: each token's appearance, followed by its class probabilities."""
+        appearance = self.appearance(last)
+        probabilities = self.classifier(with_neighbours(appearance)).softmax(3)
+        return torch.cat([appearance, _CLASS_SCALE * WIDTH**0.5 * probabilities], 3)
 
-    def _draw(self, x: Tensor, y: Tensor, detail: Tensor | None = None) -> Tensor:
-        """To N×16 features at half of the image's size."""
+    def encode(self, taps: list[Tensor]) -> HeadFeatures:
+        """Run the half of the head that comes before the PCA, on the backbone's four N×C×h×w outputs."""
+        descriptors, stacked = self.describe(taps[-1]), torch.cat(taps, 1)
+        known = 1 - class_shares(descriptors)[..., 0]
+        probe = self.probe(taps[-1]).squeeze(1) + _KNOWN_CLASS_BONUS * known
+        return HeadFeatures(descriptors, probe, torch.cat([self.reduce(stacked), self.detail(stacked)], 1))
+
+    def forward(self, x: Tensor, context: Tensor, attention: Tensor, descriptors: Tensor, direction: Tensor) -> Tensor:
+        """Run the half of the head that comes after the PCA.
+
+        Args:
+            x: The normalised N×3×H×W images.
+            context: The context from `encode`.
+            attention: The N×h×w cosines between the descriptors and the group's axis.
+            descriptors: The descriptors from `encode`, at unit length.
+            direction: The group's axis for each image, or zeros where there is no group.
+
+        Returns:
+            The N×H×W logits of the map.
+        """
+        context, detail = context.split(CONTEXT, 1)
+        cosines = attention.unsqueeze(1)
+        y = context + self.hint(torch.cat([3 * cosines, cosines / _peak(cosines)], 1))
+        y = y + self.class_hint(3 * _class_cues(attention, descriptors, direction))
         y = y + self.context1(y)
         y = y + self.context2(y)
+
         half = self.stem2(x)
         quarter = self.stem4(half)
         eighth = self.stem8(quarter)
         y = self.up8(eighth + _up(self.lift(y), eighth))
-        y = quarter + _up(y, quarter)
-        y = self.up4(y if detail is None else y + _up(detail, quarter))
-        return self.up2[0](half + _up(y, half))
-
-    def forward(self, x: Tensor, context: Tensor, attention: Tensor) -> Tensor:
-        """N×H×W logits from the normalised image and N×h×w cosines with the group's axis."""
-        return _up(self.up2[1](self._draw(x, self._hinted(context, attention))), x).squeeze(1)
-
-
-class NamingHead(GroupHead):
-    """Also tells kinds of things apart: a sheep is near the horses' axis, but it is no horse.
-
-    A descriptor ends in its token's faint probabilities of the kinds, so the group's axis ends in the group's.
-    Kind 0 is all that has no name, and there the cosines decide alone.
-    """
-
-    inputs = (*GroupHead.inputs, "descriptors", "direction")
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.namer = nn.Sequential(nn.Linear(WIDTH, 256), nn.ReLU(), nn.Linear(256, KINDS))
-        self.kinship = nn.Sequential(nn.Conv2d(6, 64, 1), nn.ReLU(), nn.Conv2d(64, _CONTEXT, 1))
-        self.inside = nn.Conv2d(4 * WIDTH, _CONTEXT, 1)
-        self.unfold = nn.Sequential(nn.ReLU(), nn.PixelShuffle(4), nn.Conv2d(_CONTEXT // 16, 32, 3, padding=1))
-        self.sharpen = nn.Sequential(nn.Conv2d(16, 4, 3, padding=1), nn.PixelShuffle(2))
-        for last in (
-            self.namer[-1],
-            self.kinship[-1],
-            self.unfold[-1],
-            self.sharpen[0],
-        ):  # so it starts as a plain `GroupHead`
-            for parameter in last.parameters():
-                nn.init.zeros_(parameter)
-        nn.init.constant_(self.namer[-1].get_parameter("bias")[:1], _UNNAMED)
-
-    def looks(self, last: Tensor) -> Tensor:
-        """N×h×w×384: the centred tokens, with a mean square of 1."""
-        centred = super().describe(last)
-        return WIDTH**0.5 * centred / torch.linalg.vector_norm(centred, dim=3, keepdim=True)
-
-    def describe(self, last: Tensor) -> Tensor:
-        looks = self.looks(last)
-        return torch.cat([looks, _FAINT * WIDTH**0.5 * self.namer(with_neighbours(looks)).softmax(3)], 3)
-
-    def summarise(self, taps: list[Tensor]) -> Summary:
-        summary = super().summarise(taps)
-        named = 1 - kinds_of(summary.descriptors)[..., 0]
-        context = torch.cat([summary.context, self.inside(torch.cat(taps, 1))], 1)
-        return Summary(summary.descriptors, summary.probe + _NAMED_FIRST * named, context)
-
-    def forward(self, x: Tensor, context: Tensor, attention: Tensor, descriptors: Tensor, direction: Tensor) -> Tensor:  # type: ignore[override]
-        """`direction` has the group's axis for each image, or zeros where there is no group."""
-        kinds, wanted = kinds_of(descriptors)[..., 1:], kinds_of(direction)[:, None, None, 1:].square()
-        sure = wanted.sum(3, keepdim=True)  # squared, the kinds of a few strangers count for nothing
-        match, named = (kinds * (wanted / (sure + 0.02))).sum(3).unsqueeze(1), kinds.sum(3).unsqueeze(1)
-        cosines = attention.unsqueeze(1)
-        cues = [
-            match,
-            named,
-            sure.expand_as(match),
-            cosines,
-            _peak(match).expand_as(match),
-            _peak(cosines).expand_as(match),
-        ]
-        context, inside = context.split(_CONTEXT, 1)
-        y = self._hinted(context, attention) + self.kinship(3 * torch.cat(cues, 1))
-        y = self._draw(x, y, self.unfold(inside))
+        y = self.up4(quarter + _up(y, quarter) + _up(self.spread_detail(detail), quarter))
+        y = self.up2[0](half + _up(y, half))
         return (_up(self.up2[1](y), x) + _up(self.sharpen(y), x)).squeeze(1)
-
-
-def with_neighbours(looks: Tensor) -> Tensor:
-    """What the namer sees: each token, mixed with those around it."""
-    return 0.55 * (looks + F.avg_pool2d(looks.permute(0, 3, 1, 2), 3, 1, 1).permute(0, 2, 3, 1))
-
-
-def kinds_of(vectors: Tensor) -> Tensor:
-    """The kinds' shares in descriptors, in means of descriptors, or in axes, of any length."""
-    tail = vectors[..., WIDTH:].relu()
-    return tail / (tail.sum(-1, keepdim=True) + 1e-3)
-
-
-def head_class(state: Mapping[str, Tensor]) -> type[GroupHead]:
-    return NamingHead if "namer.0.weight" in state else GroupHead

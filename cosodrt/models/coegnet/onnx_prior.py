@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from cosodrt import images, sample
+from cosodrt.bundle.manifest import parse_size
 from cosodrt.errors import WeightsError, first_line
 from cosodrt.images import Size
-from cosodrt.models.recipe import parse_size
-from cosodrt.runtime.backends.onnx_runtime import cpu_session
+from cosodrt.runtime.backends.onnx_runtime.sessions import CpuSession
 from cosodrt.runtime.devices.cpu import downscale_frame
 
 CONVENTION = (
@@ -66,7 +66,7 @@ class OnnxPrior(nn.Module):
                 f"{path} takes only {self.size[0]}x{self.size[1]}, not {size[0]}x{size[1]}. Leave --size out."
             )
         try:
-            self.session = cpu_session(self.model.SerializeToString())
+            self.session = CpuSession(self.model.SerializeToString())
         except Exception as error:  # ONNX Runtime's types share no base
             raise self._fault(f"does not load in ONNX Runtime ({first_line(error)})") from error
         self._saliency(np.zeros((1, *self.size, 3), np.uint8))  # refuse a wrong output before any long work

@@ -7,7 +7,6 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from cosodrt.models.checkpoints import load_strictly
 from cosodrt.models.layers import caffe_input, resize_like
 from cosodrt.models.resnet import ResNet
 from cosodrt.models.sacnet.recurrence import translate
@@ -125,11 +124,6 @@ class SACNet(nn.Module):
         return list(accumulate(reversed(logits)))
 
 
-def is_state(state: Mapping[str, Tensor]) -> bool:
-    """Whether these tensors are meant for SAC-Net. `from_state` checks that they are all there."""
+def is_sacnet(state: Mapping[str, Tensor]) -> bool:
+    """Tell whether these tensors are meant for SAC-Net, without checking that all of them are there."""
     return any(name.startswith(("rounds.", "pyramid.")) for name in state)
-
-
-def from_state(state: Mapping[str, Tensor], origin: object) -> SACNet:
-    depth: Literal[50, 101] = 101 if any(name.startswith("base.layer3.6.") for name in state) else 50
-    return load_strictly(lambda: SACNet(depth), state, origin, f"SAC-Net on ResNet-{depth}")

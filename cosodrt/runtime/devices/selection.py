@@ -1,22 +1,20 @@
-"""Choosing a back end and a device. One that was asked for is never swapped for another."""
+"""Finding and opening the CPU or a GPU."""
 
 import ctypes
 import re
+from typing import TYPE_CHECKING
 
-from cosodrt.engines import library
 from cosodrt.errors import DeviceError, InputError
-from cosodrt.runtime.backends import onnx_runtime as onnx_runner
-from cosodrt.runtime.devices.cpu import CpuDevice
-from cosodrt.runtime.devices.cuda.device import CudaDevice
-from cosodrt.runtime.protocols import Device
-from cosodrt.system import extras
 
-BACKENDS = ("auto", "tensorrt", "onnxruntime", "torch")
+if TYPE_CHECKING:
+    from cosodrt.runtime.devices.cuda.device import CudaDevice
+    from cosodrt.runtime.protocols import Device
+
 _NO_GPU = (34, 100)  # CUDA_ERROR_STUB_LIBRARY, CUDA_ERROR_NO_DEVICE
 
 
 def gpu_count() -> int:
-    """Asks the driver itself, so the answer does not depend on which packages are installed."""
+    """Ask the driver itself for the number of GPUs, so that the answer does not depend on the installed packages."""
     try:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError:
@@ -31,26 +29,16 @@ def gpu_count() -> int:
 
 
 def parse_device(device: str) -> int | None:
-    """A GPU's number, or None for the CPU."""
+    """Return the number of the GPU that a value of `--device` names, or None for the CPU."""
     if not (match := re.fullmatch(r"cpu|cuda(?::(\d+))?", str(device))):
         raise InputError(f"The device is '{device}'; expected auto, cpu, cuda or cuda:N.")
     return None if match[0] == "cpu" else int(match[1] or 0)
 
 
-def _has_gpu_libraries(backend: str) -> bool:
-    if backend == "torch":
-        return extras.installed("cupy") and extras.require("torch", "export", "PyTorch").version.cuda is not None
-    return "onnxruntime-gpu" in onnx_runner.distributions() or (backend == "auto" and library.is_installed())
+def open_gpu(gpu: int) -> "CudaDevice":
+    """Open the GPU with this number, or raise a DeviceError that says what the machine has."""
+    from cosodrt.runtime.devices.cuda.device import CudaDevice
 
-
-def automatic_gpu(backend: str) -> int | None:
-    """What `--device auto` means: the first GPU, if there is one and libraries for it are installed."""
-    if backend == "tensorrt":
-        return 0
-    return 0 if _has_gpu_libraries(backend) and gpu_count() else None
-
-
-def open_gpu(gpu: int) -> CudaDevice:
     if gpu >= (count := gpu_count()):
         raise DeviceError(
             f"cuda:{gpu} is not available: this machine shows {count or 'no'} NVIDIA GPU{'s' * (count > 1)}. "
@@ -59,12 +47,8 @@ def open_gpu(gpu: int) -> CudaDevice:
     return CudaDevice(gpu)
 
 
-def select(backend: str, device: str) -> tuple[str, Device]:
-    if backend not in BACKENDS:
-        raise InputError(f"The back end is '{backend}'; expected one of {', '.join(BACKENDS)}.")
-    gpu = automatic_gpu(backend) if device == "auto" else parse_device(device)
-    if backend == "tensorrt" and gpu is None:
-        raise DeviceError("TensorRT runs only on a GPU. Use --device cuda, or --backend onnxruntime.")
-    if backend == "auto":
-        backend = "tensorrt" if gpu is not None and library.is_installed() else "onnxruntime"
-    return backend, CpuDevice() if gpu is None else open_gpu(gpu)
+def open_device(gpu: int | None) -> "Device":
+    """Open the GPU with this number or, for None, the CPU."""
+    from cosodrt.runtime.devices.cpu import CpuDevice
+
+    return CpuDevice() if gpu is None else open_gpu(gpu)
