@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageFile, PngImagePlugin, UnidentifiedImageError
@@ -33,6 +33,9 @@ _UNREAD_SUFFIXES = {".jp2", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".ra
 _SOFTWARE = "cosodrt"
 _PNG_HEADER = 33  # bytes, to the end of the chunk that must come first
 _MOST_PNG_TEXT = 256 << 20  # In bytes. Photoshop can write over 100 MB of a file's history into it.
+# Pillow holds an image in blocks of 16 MB. The C library keeps freed blocks of up to 32 MB for the thread that used
+# them, so each thread would go on holding the memory of its largest image.
+_PILLOW_BLOCK = 64 << 20
 _HUGE_PIXELS = 32_000_000
 _JPEG_SUFFIXES = (".jpg", ".jpeg")
 _OVERSAMPLING = 2  # a reduced JPEG keeps this many pixels per needed one, for the antialiasing filter
@@ -66,24 +69,18 @@ def is_image(path: Path) -> bool:
     if (suffix := path.suffix.lower()) in _UNREAD_SUFFIXES:
         logger.warning("Passing over %s, whose format cannot be read. Convert it to JPEG to include it.", path)
         return False
-    return suffix in SUFFIXES or (path.is_file() and _header(path, ("JPEG", "PNG", "WEBP")) is not None)
+    return suffix in SUFFIXES or (path.is_file() and _starts_like_a_photograph(path))
 
 
-def _header(path: Path, formats: tuple[str, ...] | None = None) -> dict[Any, Any] | None:
-    """The metadata before the pixels; None if the file is no image."""
-    readable = _formats()
+def _starts_like_a_photograph(path: Path) -> bool:
+    _formats()  # This sets Pillow up.
     try:
-        with Image.open(path, formats=formats or readable) as image:
-            return image.info
+        with Image.open(path, formats=("JPEG", "PNG", "WEBP")):
+            return True
     except Image.DecompressionBombError:
-        return {}
+        return True
     except Exception:  # Pillow's readers raise many types on damaged data
-        return None
-
-
-def is_ours(path: Path) -> bool:
-    """Whether it is an image that cosodrt wrote."""
-    return (_header(path) or {}).get("Software") == _SOFTWARE
+        return False
 
 
 def list_images(folder: Path) -> list[Path]:
@@ -117,6 +114,7 @@ def _formats() -> list[str]:
     # By default Pillow takes a PNG with more than a megabyte of compressed text for an attack.
     PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, _MOST_PNG_TEXT)
     PngImagePlugin.MAX_TEXT_MEMORY = max(PngImagePlugin.MAX_TEXT_MEMORY, _MOST_PNG_TEXT)
+    Image.core.set_block_size(max(Image.core.get_block_size(), _PILLOW_BLOCK))
     Image.init()
     return [name for name in _FORMATS if name in Image.OPEN]
 

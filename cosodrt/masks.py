@@ -47,10 +47,12 @@ def read_mask(source: images.Source) -> np.ndarray:
     return grey
 
 
-def read_map(source: images.Source, bit_depth: int | None = None) -> np.ndarray:
+def read_map(source: images.Source, bit_depth: int | None = None, *, as_prior: bool = False) -> np.ndarray:
     """An upright H×W uint8 saliency map. One that holds just 0 and 1 is binary, and gives 0 and 255.
 
-    `bit_depth` states how many bits hold the map, if its file has more than 8.
+    `bit_depth` states how many bits hold the map, if its file has more than 8. Without it, values of 255 or less in
+    such a file are kept as they are, which is right at any depth for scoring, as that stretches each map. A prior's
+    levels count as they are, so `as_prior` refuses such a file.
     """
     values, white = _read_grey(source)
     peak = values.max()
@@ -59,7 +61,7 @@ def read_map(source: images.Source, bit_depth: int | None = None) -> np.ndarray:
     if white > 255 and bit_depth is not None:
         return depth.scale(values, depth.stated_white(DeepImage(values, white), source, bit_depth))
     # Most of any map is dark, so only its peak can show that it leaves the upper bits unused.
-    if 255 < peak < (white + 1) // 16:
+    if white > 255 and (0 if as_prior else 255) < peak < (white + 1) // 16:
         raise depth.unknown_depth(source, white, f"its highest value is {peak}")
     return _to_8_bits(values, white)
 

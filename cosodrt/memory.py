@@ -62,7 +62,7 @@ def is_exhausted(error: BaseException) -> bool:
 def exhausted_by(name: object) -> DeviceError:
     return DeviceError(
         f"Memory ran out while working on {name}; this process may use {resources.memory() / 1e9:.1f} GB. "
-        "Allow it more, lower --threads, or scale the images down."
+        "Allow it more, lower --threads or --max-batch, or scale the images down."
     )
 
 

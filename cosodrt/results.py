@@ -18,6 +18,7 @@ Picture = images.Source | Image.Image | np.ndarray
 MARGIN = 60
 _TINT = (0, 255, 120)
 _TILE, _GAP, _COLUMNS = 200, 4, 8
+_BAND_PIXELS = 1 << 22  # Pillow works on copies, so a larger picture is tinted in bands of rows.
 
 
 class Box(NamedTuple):
@@ -50,7 +51,9 @@ def _pixels(image: Picture, saliency: np.ndarray) -> np.ndarray:
 
 def mask(saliency: np.ndarray) -> np.ndarray:
     """255 where the map is above 127, and 0 elsewhere."""
-    return (_checked(saliency) > 127) * np.uint8(255)
+    inside = (_checked(saliency) > 127).view(np.uint8)
+    inside *= 255
+    return inside
 
 
 def box(saliency: np.ndarray) -> Box | None:
@@ -79,15 +82,19 @@ def cutout(image: Picture, saliency: np.ndarray) -> np.ndarray:
     where anyone could bring the background back.
     """
     layer = np.dstack([_pixels(image, saliency), saliency])
-    layer *= (mask(saliency) > 0)[..., None]
+    layer &= mask(saliency)[..., None]
     return layer
 
 
 def overlay(image: Picture, saliency: np.ndarray) -> np.ndarray:
     """The image with the object tinted green."""
-    picture = Image.fromarray(_pixels(image, saliency))
-    picture.paste(_TINT, mask=Image.fromarray(saliency // 2))
-    return np.array(picture)
+    pixels = _pixels(image, saliency)
+    tinted, rows = np.empty(pixels.shape, np.uint8), _BAND_PIXELS // saliency.shape[1] or 1
+    for top in range(0, len(pixels), rows):
+        band = Image.fromarray(pixels[top : top + rows])
+        band.paste(_TINT, mask=Image.fromarray(saliency[top : top + rows] // 2))
+        tinted[top : top + rows] = band
+    return tinted
 
 
 def sheet_column(image: Picture, saliency: np.ndarray) -> np.ndarray:

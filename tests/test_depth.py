@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import ExifTags, Image, ImageCms
 
-from cosodrt import images
+from cosodrt import images, sample
 from cosodrt.errors import InputError
 from tests.deep_files import netpbm, png, tiff
 
@@ -147,3 +147,18 @@ def test_a_pillow_image_in_memory_follows_the_same_rule(colour):
     with pytest.raises(InputError, match="bit_depth"):
         images.to_rgb(image, "Frame 0")
     np.testing.assert_array_equal(images.to_rgb(image, "Frame 0", 10)[..., 0], colour[..., 0])
+
+
+def test_predict_reads_a_stated_depth_for_its_pictures_too_and_resumes_only_with_the_same(cli, tiny_bundle, tmp_path):
+    pixels = images.read_photo(sample.IMAGES / "cat.jpg").pixels
+    (photo := tmp_path / "cat.png").write_bytes(png(np.rint(pixels * (1023 / 255)).astype(np.uint16)).data)
+    command = ["predict", photo, "-o", tmp_path / "out", "--model", tiny_bundle.folder, "--device=cpu", "--cutouts"]
+    refused = cli(*command)
+    assert refused.returncode == 1 and "--bit-depth 10" in refused.stderr
+    assert cli(*command, "--bit-depth", 10).returncode == 0
+    cutout = np.asarray(Image.open(tmp_path / "out/cutouts/cat.png"))
+    kept = cutout[..., 3] > 0
+    assert kept.any()
+    np.testing.assert_array_equal(cutout[kept][:, :3], pixels[kept])
+    assert "Skipped 1" in cli(*command, "--bit-depth", 10, "--resume").stderr
+    assert "Wrote 1 map" in cli(*command, "--bit-depth", 12, "--resume").stderr

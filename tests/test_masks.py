@@ -164,6 +164,14 @@ def test_a_map_with_fewer_bits_than_its_file_needs_its_depth_stated(bits):
     np.testing.assert_array_equal(read_map(file, bits), grey)
 
 
+def test_a_prior_with_small_values_in_16_bits_is_not_taken_for_an_8_bit_one():
+    file = saved(SHAPE * np.uint16(200))
+    with pytest.raises(InputError, match="--bit-depth"):
+        read_map(file, as_prior=True)
+    np.testing.assert_array_equal(read_map(file, 8, as_prior=True), SHAPE * 200)
+    np.testing.assert_array_equal(read_map(file, 16, as_prior=True), SHAPE * 1)
+
+
 def test_a_faint_map_stays_faint_and_a_binary_one_is_scaled():
     np.testing.assert_array_equal(read_map(saved(painted(SHAPE, 0, 40))), SHAPE * 40)
     np.testing.assert_array_equal(read_map(saved(painted(SHAPE, 0, 1))), SHAPE * 255)

@@ -1,5 +1,7 @@
 """Large images take turns in memory, and one that does not fit is named."""
 
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -75,3 +77,26 @@ def test_an_image_that_does_not_fit_fails_its_group_by_name(cli, tiny_bundle, tm
     run = cli("predict", tmp_path / "in", "-o", tmp_path / "out", "--model", tiny_bundle.folder, "--device", "cpu")
     assert run.returncode == 1 and "huge.png; this process may use" in run.stderr
     assert [path.name for path in tmp_path.glob("out/*/*.png")] == ["small.png"]
+
+
+@pytest.mark.parametrize(
+    ("step", "named"),
+    [("cosodrt.results.cutout", "astronaut.jpg"), ("cosodrt.runtime.cpu.CpuOperations.enlarge", "cups")],
+)
+def test_memory_that_runs_out_after_decoding_is_named_too(cli, tiny_bundle, tmp_path, monkeypatch, step, named):
+    monkeypatch.setattr(step, lambda *_: cv2.resize(np.zeros((1, 1), np.uint8), (1 << 30, 1 << 30)))
+    run = cli("predict", sample.IMAGES, "-o", tmp_path, "--cutouts", "--model", tiny_bundle.folder, "--device", "cpu")
+    assert run.returncode == 1 and f"{named}; this process may use" in run.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limit")
+def test_four_images_of_100_megapixels_get_their_maps_within_2_gb(tiny_bundle, tmp_path):
+    (tmp_path / "in").mkdir()
+    photo = images.encode_png(np.zeros((10_000, 10_000, 3), np.uint8))
+    for name in "abcd":
+        (tmp_path / f"in/{name}.png").write_bytes(photo)
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_DATA, (2 * 10**9,) * 2)"
+    arguments = ["predict", tmp_path / "in", "-o", tmp_path / "out", "--model", tiny_bundle.folder, "--device=cpu"]
+    command = [sys.executable, "-c", f"{limit}; from cosodrt.cli import main; main()", *arguments, "--threads=4"]
+    run = subprocess.run(command, capture_output=True, text=True)
+    assert run.returncode == 0 and "Wrote 4 maps" in run.stderr, run.stderr

@@ -59,3 +59,10 @@ def test_a_map_of_another_image_is_refused():
         results.overlay(IMAGE[:30], rectangle(0, 0, 9, 9))
     with pytest.raises(InputError, match="expected an H×W uint8"):
         results.box(rectangle(0, 0, 9, 9) / 255)
+
+
+def test_an_overlay_is_the_same_in_bands(cups, monkeypatch):
+    saliency = cups[0][..., 1]
+    whole = results.overlay(cups[0], saliency)
+    monkeypatch.setattr(results, "_BAND_PIXELS", 7 * saliency.shape[1])
+    np.testing.assert_array_equal(results.overlay(cups[0], saliency), whole)

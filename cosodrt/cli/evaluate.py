@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from cosodrt.cli import console
+from cosodrt.cli import console, options
 from cosodrt.cli.parsing import Overwrite
 from cosodrt.errors import InputError
 
@@ -30,7 +30,10 @@ def evaluate(
     ] = None,
     json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
-    workers: Annotated[int | None, typer.Option(min=1, help="Threads; one for each core if not set.")] = None,
+    bit_depth: options.BitDepth = None,
+    workers: Annotated[
+        int | None, typer.Option("--threads", "--workers", min=1, help="Default: one for each core, within a quota.")
+    ] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Score maps against masks: S-measure, F, E, MAE and BER, averaged per group."""
@@ -50,7 +53,7 @@ def evaluate(
         check_drawable(curves, claim)
 
     with console.progress("Scoring", len(samples)) as advance:
-        tallies = dict(zip(names, folders.score_samples(samples, workers, advance), strict=True))
+        tallies = dict(zip(names, folders.score_samples(samples, workers, advance, bit_depth), strict=True))
 
     rows = tables.score_rows(tallies, members, per_group or json)
     if json:

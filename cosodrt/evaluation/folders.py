@@ -132,26 +132,30 @@ def fit_to_mask(saliency: np.ndarray, size: images.Size, name: Path) -> np.ndarr
     return np.asarray(Image.fromarray(saliency).resize(size[::-1], Image.Resampling.BICUBIC))
 
 
-def _score_sample(sample: Sample) -> tuple[list[Scores], int]:
+def _score_sample(sample: Sample, bit_depth: int | None) -> tuple[list[Scores], int]:
     """The scores of each method, and how many of the maps had to be resized."""
     mask = masks.read_mask(sample.mask)
     scores, resized = [], 0
     for path in sample.maps:
-        saliency = masks.read_map(path)
+        saliency = masks.read_map(path, bit_depth)
         resized += saliency.shape != mask.shape
         scores.append(score(fit_to_mask(saliency, (mask.shape[0], mask.shape[1]), path), mask))
     return scores, resized
 
 
 def score_samples(
-    samples: Sequence[Sample], workers: int | None = None, advance: Callable[[float], None] = lambda _: None
+    samples: Sequence[Sample],
+    workers: int | None = None,
+    advance: Callable[[float], None] = lambda _: None,
+    bit_depth: int | None = None,
 ) -> list[Tally]:
     """One tally for each method. Threads suffice, since decoding and counting release the interpreter."""
     tallies = [Tally() for _ in samples[0].maps]
     resized = 0
     pool = ThreadPoolExecutor(workers or cores())
     try:
-        for sample, (scores, count) in zip(samples, pool.map(_score_sample, samples), strict=True):
+        scored = pool.map(lambda sample: _score_sample(sample, bit_depth), samples)
+        for sample, (scores, count) in zip(samples, scored, strict=True):
             for tally, one in zip(tallies, scores, strict=True):
                 tally.add(sample.group, one)
             resized += count

@@ -73,17 +73,16 @@ def _plain_files(folder: str) -> set[str]:
         return set()
 
 
-def _claim(group: Group, inputs: _Inputs, overwrite: bool) -> Claim:
+def _claim(group: Group, inputs: _Inputs, overwrite: bool, resume: bool) -> Claim:
     """A folder stays the same input when photographs in it are added, edited or removed."""
     real_paths = [inputs.real_paths[path] for path in group.images]
     if inputs.pipes and not inputs.pipes.isdisjoint(group.images):
         return Claim(hash_of_live_source(), overwrite, tuple(hash_of_live_source() for _ in real_paths))
     given = [os.path.realpath(group.folder)] if group.folder else real_paths
-    return Claim(hash_paths(given), overwrite, tuple(hash_paths([path]) for path in real_paths))
+    return Claim(hash_paths(given), overwrite, tuple(hash_paths([path]) for path in real_paths), resume)
 
 
-def _plan_outputs(group: Group, folder: Path, wanted: Wanted, inputs: _Inputs, overwrite: bool) -> Outputs:
-    claim = _claim(group, inputs, overwrite)
+def _plan_outputs(group: Group, folder: Path, wanted: Wanted, inputs: _Inputs, claim: Claim) -> Outputs:
     outputs = Outputs(group, folder, wanted, claim)
     inside = {
         outputs.path(subfolder, name): given
@@ -111,6 +110,7 @@ def plan_tasks(
     state: GroupState | None = None,
     skip_unreadable: bool = False,
     overwrite: bool = False,
+    resume: bool = False,
 ) -> list[Task]:
     """Make one task for each group. Missing priors, and outputs that may not be written, are refused here."""
     priors = [
@@ -121,7 +121,8 @@ def plan_tasks(
     inputs = _Inputs(path for paths in files for path in paths)
     tasks = []
     for group, maps, paths in zip(groups, priors, files, strict=True):
-        outputs = _plan_outputs(group, out / group.name, wanted if group.images else Wanted(), inputs, overwrite)
+        claim = _claim(group, inputs, overwrite, resume)
+        outputs = _plan_outputs(group, out / group.name, wanted if group.images else Wanted(), inputs, claim)
         if not overwrite:
             outputs.superseded()
         tasks.append(Task(outputs, maps, state, skip_unreadable, not inputs.pipes.isdisjoint(paths)))

@@ -75,8 +75,8 @@ def _given(pipeline: Pipeline, task: Task) -> str | None:
     if task.reads_a_pipe or None in (contents := _contents([*task.group.images, *(task.priors or ())])):
         return None
     model = pipeline.stages.method, pipeline.backend, pipeline.precision, msgspec.json.encode(task.state)
-    names = [path.name for path in task.group.images]
-    return _digest(__version__, model, task.outputs.wanted, task.outputs.claim.inputs, names, contents)
+    inputs = task.outputs.claim.inputs, [path.name for path in task.group.images], contents, pipeline.reader.bit_depth
+    return _digest(__version__, model, task.outputs.wanted, inputs)
 
 
 def _is_intact(task: Task, earlier: Record) -> bool:

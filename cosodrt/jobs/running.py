@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from cosodrt import results
+from cosodrt import memory, results
 from cosodrt.errors import CosodrtError
-from cosodrt.jobs.outputs import SHEET_IMAGES
+from cosodrt.jobs.outputs import SHEET_IMAGES, Outputs
 from cosodrt.jobs.planning import Task
 from cosodrt.jobs.threads import file_threads
 from cosodrt.jobs.writing import GroupWriter
@@ -42,10 +42,12 @@ class GroupReport:
 
 @dataclass(frozen=True)
 class _Written:
-    """An image whose own files are written, with its parts of the group's summaries where those are wanted."""
+    """An image whose own files are written. It has its parts of the group's summaries, but no longer its map."""
 
-    prediction: Prediction
-    box: results.Box | None
+    index: int
+    report: ImageReport
+    ambiguous: bool
+    box_entry: dict[str, object] | None
     sheet_column: np.ndarray | None
 
 
@@ -63,17 +65,25 @@ def _parcels(predictions: Iterator[Prediction]) -> Iterator[tuple[list[Predictio
         yield parcel, pixels
 
 
+def _write_image(writer: GroupWriter, outputs: Outputs, found: Prediction, bit_depth: int | None) -> _Written:
+    file, (height, width) = outputs.group.images[found.index], found.map.shape
+    box_entry: dict[str, object] | None = None
+    with memory.working_on(file, height * width):
+        if outputs.wanted.boxes:
+            box = None if found.empty else results.box(found.map)
+            box_entry = {"image": file.name, "width": width, "height": height, "box": box}
+        sheet_column = writer.write_image(found.index, found.map, bit_depth)
+    report = ImageReport(str(file), outputs.map(found.index), found.empty, found.presence)
+    return _Written(found.index, report, found.ambiguous, box_entry, sheet_column)
+
+
 def _write_on_threads(
-    writer: GroupWriter, predictions: Iterator[Prediction], with_boxes: bool
+    writer: GroupWriter, outputs: Outputs, predictions: Iterator[Prediction], bit_depth: int | None
 ) -> Generator[list[_Written], None, None]:
     """Yield the predictions in order, a few at a time, once their files are written."""
 
     def write(parcel: Sequence[Prediction]) -> list[_Written]:
-        written = []
-        for found in parcel:
-            box = results.box(found.map) if with_boxes and not found.empty else None
-            written.append(_Written(found, box, writer.write_image(found.index, found.map)))
-        return written
+        return [_write_image(writer, outputs, found, bit_depth) for found in parcel]
 
     threads = file_threads()
     waiting: collections.deque[tuple[Future[list[_Written]], int]] = collections.deque()
@@ -95,37 +105,37 @@ def _write_on_threads(
 
 def _write_group(
     writer: GroupWriter,
-    task: Task,
-    predictions: Iterator[Prediction],
+    outputs: Outputs,
+    parcels: Iterator[list[_Written]],
     report: GroupReport,
     advance: Callable[[float], None],
 ) -> None:
-    outputs, files = task.outputs, task.group.images
     boxes: list[dict[str, object]] = []
     columns: list[np.ndarray] = []
-    left_out = set(range(len(files)))
-    with closing(_write_on_threads(writer, predictions, outputs.wanted.boxes)) as parcels:
-        for parcel in parcels:
-            for written in parcel:
-                found = written.prediction
-                file = files[found.index]
-                if outputs.wanted.boxes:
-                    height, width = found.map.shape
-                    boxes.append({"image": file.name, "width": width, "height": height, "box": written.box})
-                if written.sheet_column is not None:
-                    columns.append(written.sheet_column)
-                    if len(columns) == SHEET_IMAGES:
-                        writer.write_sheet(len(report.images) // SHEET_IMAGES, columns)
-                        columns = []
-                report.images.append(ImageReport(str(file), outputs.map(found.index), found.empty, found.presence))
-                report.ambiguous = found.ambiguous
-                left_out.remove(found.index)
-            advance((1 - _ENCODE_SHARE) * len(parcel))
+    left_out = set(range(len(outputs.names)))
+    for parcel in parcels:
+        for written in parcel:
+            if written.box_entry is not None:
+                boxes.append(written.box_entry)
+            if written.sheet_column is not None:
+                columns.append(written.sheet_column)
+                if len(columns) == SHEET_IMAGES:
+                    writer.write_sheet(len(report.images) // SHEET_IMAGES, columns)
+                    columns = []
+            report.images.append(written.report)
+            report.ambiguous = written.ambiguous
+            left_out.remove(written.index)
+        advance((1 - _ENCODE_SHARE) * len(parcel))
     writer.discard(left_out)
     if columns:
         writer.write_sheet(len(report.images) // SHEET_IMAGES, columns)
     if outputs.wanted.boxes:
         writer.write_boxes(boxes)
+
+
+def _started(predictions: Iterator[Prediction]) -> Iterator[Prediction]:
+    """Wait for the first prediction, and then give them all. The first is not kept once the second is asked for."""
+    return itertools.chain(iter([next(predictions)]), predictions)
 
 
 def run_task(
@@ -146,11 +156,14 @@ def run_task(
         report.warnings.append(f"Some images share a name, so their maps keep the extension: {', '.join(renamed)}.")
     try:
         predictions = pipeline.iter_predict(files, state=task.state, priors=task.priors, observer=observer)
-        first = next(predictions)  # A group that fails before it has a map leaves the earlier results as they are.
-        with writer:
-            _write_group(writer, task, itertools.chain([first], predictions), report, advance)
+        # The writer opens after the first map, so a group that fails before then leaves earlier results as they are.
+        parcels = _write_on_threads(writer, task.outputs, _started(predictions), pipeline.reader.bit_depth)
+        with writer, closing(parcels):
+            _write_group(writer, task.outputs, parcels, report, advance)
     except (CosodrtError, OSError) as error:
         report.error = str(error)
-    except MemoryError:
-        report.error = "Memory ran out. Give it more, lower --max-batch, or scale the largest images down."
+    except Exception as error:
+        if not memory.is_exhausted(error):
+            raise
+        report.error = str(memory.exhausted_by(f"the group {task.group}"))
     return report, writer

@@ -93,7 +93,7 @@ class GroupWriter:
         self._drafts[subfolder].write(name, data)
         self.hashes[self._outputs.path(subfolder, name)] = hashlib.sha256(data).hexdigest()
 
-    def write_image(self, index: int, saliency: np.ndarray) -> np.ndarray | None:
+    def write_image(self, index: int, saliency: np.ndarray, bit_depth: int | None) -> np.ndarray | None:
         """Write one image's files, and return its part of the contact sheet if that is wanted."""
         outputs, wanted = self._outputs, self._outputs.wanted
         name = outputs.names[index]
@@ -102,7 +102,8 @@ class GroupWriter:
         if not (wanted.pictures or wanted.sheets):
             return None
         needs_photo = wanted.sheets or set(wanted.pictures) - {"masks"}
-        photo = images.read_photo(outputs.group.images[index]).pixels if needs_photo else np.empty(0)
+        file = outputs.group.images[index]
+        photo = images.read_photo(file, bit_depth=bit_depth).pixels if needs_photo else np.empty(0)
         makers = {
             "masks": lambda: results.mask(saliency),
             "overlays": lambda: results.overlay(photo, saliency),
@@ -114,6 +115,7 @@ class GroupWriter:
                 self._write(kind, name, stamp_png(images.encode_png(picture), stamp))
             else:  # An earlier run's crop would contradict this empty map.
                 _remove(self._replaceable & {outputs.path(kind, name)})
+            del picture  # A large one must not stay in memory while the next is made.
         return results.sheet_column(photo, saliency) if wanted.sheets else None
 
     def discard(self, indices: Iterable[int]) -> None:

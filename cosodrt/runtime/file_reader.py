@@ -52,7 +52,9 @@ class FileReader:
 
     def read_prior(self, given: object, name: str) -> np.ndarray:
         """Read a ready-made saliency map, from a file or an array, as logits."""
-        grey = masks.read_map(given, self.bit_depth) if isinstance(given, FILE_TYPES) else np.asarray(given)
+        if isinstance(given, FILE_TYPES):
+            given = masks.read_map(given, self.bit_depth, as_prior=True)
+        grey = np.asarray(given)
         if grey.ndim != 2 or grey.dtype != np.uint8 or not grey.size:
             raise InputError(
                 f"The prior of {name} is {grey.dtype} of shape {grey.shape}; expected a path or an H×W uint8 array."

@@ -11,6 +11,7 @@ import torch
 from cosodrt import __version__
 from cosodrt.errors import DeviceError, InputError
 from cosodrt.files import sha256
+from cosodrt.ownership import check_spares_inputs
 from cosodrt.runtime.resources import limit_library_threads
 from cosodrt.training import pairs
 from cosodrt.training.boxes import read_boxes
@@ -82,5 +83,4 @@ def train(
 def _check_output(output: Path, inputs: list[Path | None]) -> None:
     if output.is_dir():
         raise InputError(f"{output} is a folder; expected a file's name, such as {output / 'my.safetensors'}.")
-    if output.exists() and any(file and file.exists() and output.samefile(file) for file in inputs):
-        raise InputError(f"{output} is an input of this run, and would be lost. Give -o another name.")
+    check_spares_inputs([output], filter(None, inputs))

@@ -201,3 +201,12 @@ def test_agrees_with_pysodmetrics_on_labelled_groups(shared, scores, name):
         expected.append(reference_group(pairs, with_ber=True))
     result = scores("real/maps", "real/gt")
     assert {key: result[key] for key in NAMES} == approx(reference_summary(expected), abs=0.001)
+
+
+def test_maps_with_fewer_bits_than_their_files_declare_are_scored_once_the_depth_is_stated(cli, scores):
+    expected = scores("maps", "gt")
+    for path in Path("maps").rglob("*.png"):
+        save(path, (np.asarray(Image.open(path)) > 0) * np.uint16(1023))
+    refused = cli("evaluate", "maps", "gt")
+    assert refused.returncode == 1 and "--bit-depth 10" in refused.stderr
+    assert scores("maps", "gt", "--bit-depth", 10, "--threads", 1) == expected

@@ -135,14 +135,22 @@ def test_earlier_results_that_are_now_inputs_are_not_removed(predict):
     assert listing() == ["1.png", "2.png", "3.png", "overlays", "overlays/1.png", "overlays/2.png", "overlays/3.png"]
 
 
-def test_results_without_a_stamp_need_overwrite(predict):
+@pytest.mark.parametrize("option", ["--overwrite", "--resume"])
+def test_results_without_a_stamp_are_replaced_only_when_asked(predict, option):
     Path("out/masks").mkdir(parents=True)
     for name in ("1.png", "masks/1.png", "9.png"):
         Path("out", name).write_bytes(images.encode_png(np.zeros((4, 4), np.uint8)))
     Path("out/boxes.json").write_text(json.dumps([{"image": "1.jpg", "width": 4, "height": 4, "box": None}]))
     assert "does not record which inputs" in predict("set/b", status=1)
-    predict("set/b", "--overwrite")
-    assert listing() == ["1.png", "2.png", "9.png"]
+    predict("set/b", "--boxes", option)
+    assert listing() == ["1.png", "2.png", "9.png", "boxes.json"]
+    assert images.upright_size("out/1.png") == images.upright_size("set/b/1.jpg")
+
+
+def test_resuming_never_replaces_the_users_own_file(predict):
+    Path("out").mkdir()
+    Image.new("L", (4, 4)).save("out/1.png")
+    assert "cosodrt did not write it" in predict("set/b", "--resume", status=1)
 
 
 def test_a_pipe_is_never_the_same_input(predict):

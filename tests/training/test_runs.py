@@ -150,7 +150,7 @@ def test_no_file_is_replaced_unasked(data, output):
     with pytest.raises(InputError, match="exists already"):
         train(SMALL, *data, output, device="cpu")
     for settings, target in [(replace(SMALL, weights=output), output), (SMALL, data[1] / "0.png")]:
-        with pytest.raises(InputError, match="is an input"):
+        with pytest.raises(InputError, match="would replace the input"):
             train(settings, *data, target, overwrite=True)
     assert list(load_file(output)) == ["mine"]
 
