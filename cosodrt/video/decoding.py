@@ -41,12 +41,13 @@ class VideoFile:
         self._reformatter = self._av.video.reformatter.VideoReformatter()
         self._layout: tuple[int, int, int] | None = None
         self._matrix: np.ndarray | None = None
+        self._spoilt: set[int] = set()
+        """The times of the frames that the decoder could not finish, but does not mark."""
 
     def __enter__(self) -> "VideoFile":
         av = self._av
         # Some damage shows only in FFmpeg's log, which PyAV discards by default.
-        if av.logging.get_level() is None:
-            av.logging.set_level(av.logging.ERROR)
+        av.logging.set_level(max(av.logging.get_level() or 0, av.logging.WARNING))
         av.logging.set_skip_repeated(False)
         with ExitStack() as stack:
             log = stack.enter_context(av.logging.Capture())
@@ -97,7 +98,12 @@ class VideoFile:
             starts_midway = number == 0 and not packet.is_keyframe
             timeline.may_have_gaps = self._demuxer.may_have_skipped
             timeline.damaged |= timeline.may_have_gaps or packet.is_corrupt or starts_midway
-            yield from self._decode(packet)
+            if not self._demuxer.has_show_times:
+                packet.pts = number  # The decoder copies it to the frame, which tells whose frame it is.
+            frames = self._decode(packet)
+            if packet.pts is not None and self._demuxer.decoder_spoilt_a_picture():
+                self._spoilt.add(packet.pts)
+            yield from frames
         yield from self._decode(None)
 
     def _pixels(self, frame: Any) -> np.ndarray:
@@ -116,13 +122,14 @@ class VideoFile:
         """Yield every frame that is whole, each at its own size, and a `Loss` in the place of those that are not."""
         demuxer, timeline = self._demuxer, self._timeline
         for frame in self._frames():
-            timeline.damaged |= frame.is_corrupt
+            is_corrupt = frame.is_corrupt or frame.pts in self._spoilt
+            timeline.damaged |= is_corrupt
             ticks = frame.pts if demuxer.has_show_times else frame.dts if demuxer.has_times else None
             if (place := timeline.place(self._seconds(ticks))) is None:
                 continue
-            if lost := place.lost_before + frame.is_corrupt:
+            if lost := place.lost_before + is_corrupt:
                 yield Loss(place.number - place.lost_before, lost)
-            if not frame.is_corrupt:
+            if not is_corrupt:
                 yield Shot(place.number, place.time, self._pixels(frame))
         if demuxer.is_cut_short(1 / self.rate):
             yield Loss(timeline.count, None)

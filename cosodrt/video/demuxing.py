@@ -3,19 +3,31 @@
 import collections
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from cosodrt import extras
 
 _MP4 = "mov,mp4,m4a,3gp,3g2,mj2"
-_STATE_THEIR_LENGTH = {"matroska,webm", "flv", "asf", "mxf"}  # For most others, FFmpeg only measures or guesses it.
+_STATE_THEIR_LENGTH = {"matroska,webm", "flv", "asf", "mxf", "ogg"}  # For most others, FFmpeg only guesses it.
 _TRANSPORT_PACKET_BYTES = (188, 192, 204)
 _CUT_SHORT = re.compile("ended prematurely|partial file")
+# The HEVC decoder gives only this warning when it cannot decode a part of a picture. Such parts have types under 32.
+_SPOILT_PICTURE = re.compile(r"undecodable NALU: ([12]?\d|3[01])\b")
+_OGG_PAGE, _OGG_LAST_PAGE_FLAG, _OGG_MOST_PAGE_BYTES = b"OggS\0", 4, 65307
 _SLACK_FRAMES = 1.5  # Headers round their lengths, and not every packet says how long it lasts.
 
 
 def pyav() -> Any:
     return extras.require("av", "video", "Reading or writing a video file")
+
+
+def _has_last_ogg_page(path: Path, size: int) -> bool:
+    """An Ogg file marks its last page, and FFmpeg does not say when that is missing."""
+    with path.open("rb") as file:
+        file.seek(max(0, size - _OGG_MOST_PAGE_BYTES))
+        _, found, page = file.read().rpartition(_OGG_PAGE)
+    return bool(found and page and page[0] & _OGG_LAST_PAGE_FLAG)
 
 
 class Demuxer:
@@ -43,6 +55,10 @@ class Demuxer:
 
     def _errors_from(self, component: str) -> list[str]:
         return [message for level, name, message in self._log if name == component and level <= self._av.logging.ERROR]
+
+    def decoder_spoilt_a_picture(self) -> bool:
+        """Whether the decoder has said so since the last packet was handed out."""
+        return any(_SPOILT_PICTURE.search(message) for _, _, message in self._log)
 
     def _read_log(self) -> None:
         """Look for the container's complaints. A bare stream has the name of its codec, and makes none of its own."""
@@ -80,7 +96,8 @@ class Demuxer:
                     self._end_byte, self._last_size = (packet.pos or 0) + packet.size, packet.size
                     self._keep_times_rising(packet)
                     yield packet
-                    self._decoder_complained.append(bool(self._errors_from(self._stream.codec_context.name)))
+                    errors = self._errors_from(self._stream.codec_context.name)
+                    self._decoder_complained.append(bool(errors) or self.decoder_spoilt_a_picture())
         except self._av.FFmpegError:
             self._broke_off = True
 
@@ -92,7 +109,7 @@ class Demuxer:
             return True
         if self._format == _MP4:
             return self._count < len(stream.index_entries)
-        if self._format == "avi":  # Its header counts ticks, which may be shorter than frames.
+        if self._format in ("avi", "ivf"):  # The header counts ticks, which may be shorter than frames.
             missing = (stream.frames - (self._last_dts or 0) - 1) * float(stream.time_base)
             return bool(size) and missing > period / 2
         if self._format == "mpegts":
@@ -101,6 +118,8 @@ class Demuxer:
             return size % self._last_size > 0
         if self._format == "yuv4mpegpipe":  # Bytes after its last frame belong to one that was cut off.
             return self._end_byte < size
+        if self._format == "ogg" and size and not _has_last_ogg_page(Path(container.name), size):
+            return True
         if self._format in _STATE_THEIR_LENGTH and container.duration and self.may_have_skipped:
             # Without damage, a length beyond the last packet only means that the last frame is shown for long.
             return container.duration / self._av.time_base - self._end_time > _SLACK_FRAMES * period

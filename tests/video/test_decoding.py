@@ -26,6 +26,8 @@ CLIPS = [
     ("clip.mjpeg", "mjpeg"),
     ("clip.webm", "libvpx"),
     ("clip.y4m", "rawvideo"),
+    ("clip.ivf", "libvpx"),
+    ("clip.ogg", "libvpx"),
 ]
 
 
@@ -69,6 +71,16 @@ def test_a_file_that_is_cut_exactly_before_its_last_frame_does_not_pass(
     os.truncate(path, sum(packet_spans(path)[-2]))
     shots, losses = read(path)
     assert (len(shots), losses) == (COUNT - 1, [Loss(COUNT - 1, None)])
+
+
+def test_an_hevc_frame_that_the_decoder_gives_up_on_is_not_given(encode_clip, packet_spans, cups, tmp_path):
+    path = encode_clip(tmp_path / "clip.hevc", cups, "libx265", options={"x265-params": "log-level=0"}, gop_size=1)
+    shots, losses = read(path)
+    assert (len(shots), losses) == (5, [])
+    start, length = packet_spans(path)[3]
+    os.truncate(path, start + length // 2)
+    shots, losses = read(path)
+    assert ([shot.number for shot in shots], losses) == ([0, 1, 2], [Loss(3, 1), Loss(4, None)])
 
 
 @pytest.mark.parametrize(
