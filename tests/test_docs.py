@@ -63,6 +63,8 @@ def test_commands_parse_and_links_lead_somewhere(page):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if any(commands(page))])
 def test_commands_run(page, desk, cli, tiny_bundle):
+    if page == "streaming":
+        pytest.importorskip("av")
     if page == "evaluation":
         for folder in ("maps", "ours", "theirs", "gt"):
             shutil.copytree(sample.MASKS, f"{folder}/frog")

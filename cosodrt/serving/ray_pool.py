@@ -90,7 +90,7 @@ class Pool:
         fit, resources = plan_workers(nodes, backend, device, worker_cores)
         on_gpu = "num_gpus" in resources
         if not on_gpu:
-            self._arguments |= {"device": "cpu", "threads": resources["num_cpus"]}
+            self._arguments |= {"device": "cpu", "threads": arguments.get("threads") or resources["num_cpus"]}
         self._count, self._slots = min(fit, most or fit), groups_at_once(on_gpu)
         self._actor_class = self._ray.remote(max_concurrency=self._slots, **resources)(Worker)
         self._summaries: dict[str, dict[str, object]] = {}

@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from contextlib import contextmanager, suppress
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -179,6 +180,13 @@ def test_a_lost_node_and_a_group_that_kills_its_workers(cluster, collection, tin
                 cluster.remove_node(next(iter(cluster.worker_nodes)), allow_graceful=False)
     assert [report.group for report in reports if report.error] == ["23"] and "died 3 times" in reports[-1].error
     assert_maps(out, range(23))
+
+
+@pytest.mark.parametrize(("given", "used"), [(None, 2), (1, 1)])
+def test_a_cpu_worker_has_a_thread_for_each_core_unless_told_otherwise(monkeypatch, given, used):
+    ray = Mock(nodes=lambda: [{"Alive": True, "Resources": {"CPU": 4}}])
+    monkeypatch.setattr(ray_pool, "require_ray", lambda: ray)
+    assert ray_pool.Pool({"threads": given})._arguments["threads"] == used
 
 
 @pytest.mark.parametrize(
