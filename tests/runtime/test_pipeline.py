@@ -14,6 +14,7 @@ from cosodrt.errors import InputError, NumericalError
 from cosodrt.evaluation import metrics
 from cosodrt.runtime import frames, store
 from cosodrt.runtime.pipeline import Pipeline
+from cosodrt.runtime.protocols import Runner
 from cosodrt.runtime.stages import Stages
 
 TRUTH = [masks.read_mask(path) for path in images.list_images(sample.MASKS)]
@@ -152,9 +153,9 @@ def test_threads_share_a_pipeline_and_keep_their_maps(slim, cups):
 def test_a_non_finite_output_names_its_image(slim, tensor, value):
     calls = itertools.count()
 
-    class Overflowing:
+    class Overflowing(Runner):
         inner = slim.stages.runners["encoder"]
-        inputs, outputs, max_batch = inner.inputs, inner.outputs, None
+        signature = inner.signature
 
         def run(self, inputs):
             outputs = self.inner.run(inputs)
@@ -208,7 +209,7 @@ def test_the_runtime_never_imports_pytorch(slim_bundle):
         "import sys, cosodrt.cli; assert 'numpy' not in sys.modules\n"
         "from cosodrt import images, sample\n"
         "cosodrt.load(sys.argv[1], device='cpu').predict(images.list_images(sample.IMAGES)[:2])\n"
-        "print([name for name in sys.modules if name.startswith(('torch', 'cosodrt.models', 'cosodrt.export'))])"
+        "print([name for name in sys.modules if name.startswith(('torch', 'cosodrt.export', 'cosodrt.training'))])"
     )
     run = subprocess.run([sys.executable, "-c", script, slim_bundle.folder], capture_output=True, text=True)
     assert run.stdout.strip() == "[]", run.stderr
