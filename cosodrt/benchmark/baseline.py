@@ -1,4 +1,4 @@
-"""What a benchmark is set beside: the same model in eager FP32 PyTorch, with its other steps from libraries."""
+"""The benchmark's baseline: the same model in eager FP32 PyTorch, with its other steps from libraries."""
 
 import itertools
 import multiprocessing
@@ -36,7 +36,7 @@ class _OnEveryCore(CpuOperations):
 def check_baseline(recipe: Recipe, refinement: Refinement) -> None:
     """Fail now if the baseline lacks a library or its weights, and not after the other timings have been taken."""
     for module in ("torch", "safetensors"):
-        if not extras.installed(module):  # importing PyTorch already would add its memory to the other figures
+        if not extras.installed(module):  # Importing PyTorch now would add its memory to the other figures.
             extras.require(module, "export", "The baseline, unless you pass --no-baseline,")
     check_libraries(refinement)
     if recipe.model.backbone:
@@ -45,7 +45,7 @@ def check_baseline(recipe: Recipe, refinement: Refinement) -> None:
 
 @contextmanager
 def baseline_of(pipeline: Pipeline, recipe: Recipe) -> Iterator[Pipeline]:
-    """Its networks run where the pipeline's do; all else runs on the CPU."""
+    """Give the baseline of a pipeline. Its networks run where the pipeline's do, and all else runs on the CPU."""
     from cosodrt.runtime.backends.pytorch.runner import torch_runners
 
     method, device = pipeline.stages.method, CpuDevice()

@@ -20,7 +20,7 @@ _OPERATIONS = {
 
 
 class _Replacing:
-    """An object, except for some attributes."""
+    """Stands in for an object, with some of its attributes replaced."""
 
     def __init__(self, original: object, **replaced: object) -> None:
         self.__dict__.update(replaced, _original=original)
@@ -32,7 +32,7 @@ class _Replacing:
 def breakdown(
     pipeline: Pipeline, frames: Collection[object], runs: int, state: GroupState | None = None
 ) -> dict[str, float]:
-    """Mean milliseconds in each network and step. `other` is the array code and the copies between them."""
+    """Return the mean milliseconds in each network and step. `other` is the array code and copies between them."""
     stages, seconds = pipeline.stages, collections.defaultdict[str, float](float)
 
     def timed(label: str, function: Callable[..., Any]) -> Callable[..., Any]:

@@ -33,8 +33,9 @@ from cosodrt.system.resources import cores
 
 SPANS = ("device", "host", "files")
 _FEWEST_RUNS, _MOST_RUNS = 3, 1000
-_GROUPS_AT_ONCE = {"cpu": 2, "gpu": 16}  # in the files span, where groups overlap
-_WARM_UPS = {"cpu": 1, "gpu": 3}  # the second call records the CUDA graphs, and the third is the first to use them all
+_GROUPS_AT_ONCE = {"cpu": 2, "gpu": 16}  # The files span runs this many groups, which overlap.
+# On a GPU, the second call records the CUDA graphs, and the third is the first to use them all.
+_WARM_UPS = {"cpu": 1, "gpu": 3}
 _PACKAGES = ("cosodrt", "numpy", "torch", "onnxruntime", "cupy", "tensorrt")
 
 
@@ -47,7 +48,7 @@ class Workload:
     """With a state, the frames are marked without a fit."""
 
     def frames(self) -> list[np.ndarray]:
-        """Distinct arrays, even where the photographs repeat."""
+        """Return the group's frames as distinct arrays, even where the photographs repeat."""
         return [
             downscale_frame(photo, self.frame) for photo in itertools.islice(itertools.cycle(self.photos), self.group)
         ]
@@ -62,13 +63,13 @@ class Timing:
     frame: Size
     runs: int
     median_ms: float
-    """For one group."""
+    """The median time for one group."""
     p99_ms: float
     images_per_second: float
     host_peak_mb: float
-    """Of the whole process so far."""
+    """The peak of the whole process so far."""
     gpu_mb: float | None
-    """In use on the whole card, less what was before the model loaded. Pools do not shrink, so it is a peak."""
+    """The growth of the whole card's used memory since before the model loaded. Pools never shrink, so it is a peak."""
     graphs: float | None
     """The CUDA graphs that were launched for one group."""
     stages_ms: dict[str, float] | None
@@ -118,7 +119,7 @@ def _files_call(
 
 
 def _seconds(calls: Sequence[Callable[[], object]], budget: float, warm_ups: int) -> np.ndarray:
-    """A row for each call. They take turns. `predict` returns only when the device has finished."""
+    """Time the calls in turn, and return a row for each. `predict` returns only when the device has finished."""
     for call in list(calls) * warm_ups:
         call()
     rounds: list[list[float]] = []

@@ -1,4 +1,4 @@
-"""An ONNX graph to a serialised engine, on the API that TensorRT 10.3 to 11 and TensorRT-RTX share."""
+"""Building a serialised engine from an ONNX graph, with the API that TensorRT 10.3 to 11 and TensorRT-RTX share."""
 
 import math
 import numbers
@@ -21,21 +21,27 @@ from cosodrt.io.files import write_atomically
 
 _USUAL_BATCH, _USUAL_PIXELS = 20, 256 * 256
 _SMALL_BATCHES = (2, 4)
-_WORKSPACE_PER_PIXEL, _LEAST_WORKSPACE = 2048, 1 << 30  # bytes; SAC-Net needs the most, about 1,400 a pixel
-_WIDEST = 128  # elements for each input pixel in a network's largest tensor, which must stay under 2³¹
+# These are bytes. SAC-Net needs the most workspace, about 1,400 bytes for each pixel.
+_WORKSPACE_PER_PIXEL, _LEAST_WORKSPACE = 2048, 1 << 30
+# A network's largest tensor has this many elements for each input pixel, and must have fewer than 2³¹ in all.
+_WIDEST = 128
 
 
 def default_batch(size: Size) -> int:
-    """20 images, or fewer if they are large."""
+    """Return the batch for images of this size: 20, or fewer if they are large."""
     return max(1, min(_USUAL_BATCH, _USUAL_BATCH * _USUAL_PIXELS // (size[0] * size[1])))
 
 
 def profiles(max_batch: int) -> list[tuple[int, int]]:
-    """The batch that each is tuned for, and its longest. Kernels chosen for 20 images leave most of a GPU idle on 2."""
+    """Return each optimisation profile as the batch that it is tuned for and its longest batch.
+
+    Small batches get a profile of their own, because kernels that were chosen for 20 images leave most of a GPU idle.
+    """
     return [(max_batch, max_batch), _SMALL_BATCHES] if max_batch > 2 * _SMALL_BATCHES[1] else [(max_batch, max_batch)]
 
 
 def check_batch(max_batch: int, size: Size) -> None:
+    """Refuse a value of `--max-batch` with which a tensor would have more elements than TensorRT can index."""
     most = (2**31 - 1) // (_WIDEST * size[0] * size[1])
     if not (isinstance(max_batch, numbers.Integral) and 1 <= max_batch <= most):
         raise InputError(
@@ -46,13 +52,13 @@ def check_batch(max_batch: int, size: Size) -> None:
 
 @dataclass(frozen=True)
 class Target:
-    """What an engine is built by and for."""
+    """The library by which an engine is built, and the GPU for which it is built."""
 
     library: Library
     architecture: str
-    """Such as sm87."""
+    """The compute capability, such as sm87."""
     product: str | None
-    """The GPU's name; None to build for one that is not here."""
+    """The GPU's name, or None if it is not in this machine."""
 
     @property
     def key(self) -> str:
@@ -67,6 +73,7 @@ class Target:
 
     @classmethod
     def absent(cls, library: Library, architecture: str) -> "Target":
+        """Return the target for an architecture whose GPU is not in this machine. Only TensorRT-RTX allows that."""
         known = [name.lower() for name in library.trt.ComputeCapability.__members__ if name.startswith("SM")]
         if (chosen := architecture.lower().replace("_", "")) not in known:
             raise InputError(f"--target is '{architecture}'; {library.name} builds for {', '.join(known)}.")
@@ -77,13 +84,13 @@ class Target:
 class BuildSettings:
     max_batch: int
     workspace: int | None = None
-    """MiB; by default in step with the batch. TensorRT's own default is all of the GPU, a Jetson's whole memory."""
+    """The limit in MiB. By default it grows with the batch. TensorRT itself would take all of a Jetson's memory."""
     progress: Callable[[float], None] = lambda share: None
     """Called with the share of the build that has been done since the last call."""
 
 
 def _monitor(trt: Any, advance: Callable[[float], None]) -> Any:
-    """Follows the outermost phases. Setting its `interrupted` stops the build."""
+    """Return a monitor that follows the build's outermost phases. Setting its `interrupted` stops the build."""
 
     class Monitor(trt.IProgressMonitor):  # type: ignore[name-defined]
         def __init__(self) -> None:
@@ -134,7 +141,7 @@ def _configure(builder: Any, target: Target, network: Network, settings: BuildSe
         if config.add_optimization_profile(profile) < 0:
             raise target.library.failure("take the batch profile", "Lower --max-batch.")
     if target.library.rtx:
-        config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)  # for CUDA graphs
+        config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)  # CUDA graphs need this.
         config.num_compute_capabilities = 1
         capability = getattr(trt.ComputeCapability, "CURRENT" if target.product else target.architecture.upper())
         if not config.set_compute_capability(capability, 0):
@@ -143,7 +150,7 @@ def _configure(builder: Any, target: Target, network: Network, settings: BuildSe
 
 
 def _attach_timings(config: Any, path: Path) -> Any:
-    """Timings of earlier builds, or new ones if TensorRT refuses those. Must be held until the build ends."""
+    """Give the builder the timings of earlier builds if it accepts them. Keep the result until the build ends."""
     for stored in (path.read_bytes() if path.exists() else b"", b""):
         timings = config.create_timing_cache(stored)
         if timings is not None and config.set_timing_cache(timings, False):
@@ -154,15 +161,21 @@ def _attach_timings(config: Any, path: Path) -> Any:
 def build_plan(
     path: Path, network: Network, target: Target, settings: BuildSettings, exact: bool = False
 ) -> memoryview:
-    """With a GPU as the target, the caller has made it the current device.
+    """Build an engine, and return its serialised plan.
 
-    `exact` forbids TF32. An FP16 graph's FP32 parts are there for their range, which TF32 has too.
+    Args:
+        path: The network's ONNX file.
+        network: Its entry in the manifest.
+        target: The library and the GPU. If that GPU is present, the caller has made it the current device.
+        settings: The longest batch, and the limit on memory.
+        exact: Forbid TF32. An FP16 graph does not need this, since its FP32 parts are there for their range, which
+            TF32 has too.
     """
     library, trt = target.library, target.library.trt
     builder = library.start(trt.Builder)
     definition = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
     parser = trt.OnnxParser(definition, library.logger)
-    if not parser.parse(path.read_bytes()):  # from bytes, a graph cannot name weights in other files
+    if not parser.parse(path.read_bytes()):  # A graph that is parsed from bytes cannot name weights in other files.
         said = "\n  ".join(str(parser.get_error(index)) for index in range(min(parser.num_errors, 5)))
         raise EngineError(f"{library.name} could not parse {path}:\n  {said}\nUse --backend onnxruntime.")
 
@@ -171,7 +184,8 @@ def build_plan(
         config.clear_flag(trt.BuilderFlag.TF32)
     config.progress_monitor = monitor = _monitor(trt, settings.progress)
     timings_path = cache.root() / "timings" / target.key
-    timings = None if library.rtx else _attach_timings(config, timings_path)  # RTX times nothing at build
+    # TensorRT-RTX times no kernels while it builds.
+    timings = None if library.rtx else _attach_timings(config, timings_path)
     with _interruptible(monitor):
         plan = builder.build_serialized_network(definition, config)
     if plan is None:

@@ -28,7 +28,7 @@ class _KernelCache:
     def save(self) -> None:
         if (now := memoryview(self._kernels.serialize())).nbytes != self._length:
             self._length = now.nbytes
-            with contextlib.suppress(OSError):  # a full or read-only cache only costs time
+            with contextlib.suppress(OSError):  # A cache that is full or read-only only costs time.
                 write_atomically(self._path, now)
 
 
@@ -51,7 +51,8 @@ class LoadedEngine:
         self._kernels = _KernelCache(trt, self._engine, name) if self._library.rtx else None
 
     def __del__(self) -> None:
-        self._contexts.clear()  # they use the kernel cache, which uses the engine, and hold neither
+        # The contexts must go first, because they use the kernel cache and the engine without keeping them alive.
+        self._contexts.clear()
         self._kernels = None
 
     def prepare(self, length: int, addresses: Mapping[str, int], scratch: int, stream: int) -> None:
@@ -61,7 +62,8 @@ class LoadedEngine:
         profile = self.profile_batches.index(min(longest for longest in self.profile_batches if longest >= length))
         try:
             if context is not None and profile:
-                context.set_optimization_profile_async(profile, stream)  # it fails by raising, unlike the other calls
+                # Unlike the other calls, this one raises an exception if it fails.
+                context.set_optimization_profile_async(profile, stream)
         except RuntimeError as error:
             raise self._library.failure("select the engine's profile", _LOWER_BATCH) from error
         shapes = {name: (length, *spec.shape[1:]) for name, spec in self._network.inputs.items()}
@@ -75,11 +77,12 @@ class LoadedEngine:
         self._contexts[length] = context
 
     def enqueue(self, length: int, stream: int) -> None:
+        """Queue one run of the context for this batch length."""
         self._library.logger.take()
         if not self._contexts[length].execute_async_v3(stream):
             raise self._library.failure("run the engine", _LOWER_BATCH)
 
     def keep_kernels(self) -> None:
-        """Call it after a context's first run."""
+        """Save the kernels that TensorRT-RTX has compiled. Call this after a context's first run."""
         if self._kernels:
             self._kernels.save()

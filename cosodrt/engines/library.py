@@ -1,4 +1,4 @@
-"""Finding TensorRT or TensorRT-RTX, and hearing what it says."""
+"""Finding TensorRT or TensorRT-RTX, and collecting its log messages."""
 
 import functools
 import importlib
@@ -27,16 +27,16 @@ class Library:
     def name(self) -> str:
         return f"{'TensorRT-RTX' if self.rtx else 'TensorRT'} {self.trt.__version__}"
 
-    def start(self, kind: Any) -> Any:
-        """A new Builder or Runtime. Earlier messages are forgotten."""
+    def start(self, constructor: Any) -> Any:
+        """Return a new Builder or Runtime, and forget the messages that were logged so far."""
         self.logger.take()
         try:
-            return kind(self.logger)
-        except TypeError as error:  # pybind's word for a constructor that returned null
+            return constructor(self.logger)
+        except TypeError as error:  # This is how the bindings report a constructor that returned null.
             raise self.failure("start", "Run `cosodrt doctor`, or use --device cpu.") from error
 
     def failure(self, what: str, remedy: str) -> EngineError:
-        """Most calls fail by returning None or False. This adds what TensorRT logged."""
+        """Return an error that quotes TensorRT's log, because most of its calls fail by returning None or False."""
         said = "\n  ".join(self.logger.take()[:5]) or "(it gave no message)"
         return EngineError(f"{self.name} could not {what}:\n  {said}\n{remedy}")
 
@@ -88,7 +88,7 @@ def _import(module: str) -> Library:
 
 
 def load(rtx_only: bool = False) -> Library:
-    """TensorRT if it is installed, otherwise TensorRT-RTX."""
+    """Return TensorRT if it is installed, and otherwise TensorRT-RTX."""
     for module in filter(extras.installed, _RTX if rtx_only else _MODULES):
         return _import(module)
     feature, extra = ("Building for a --target", "rtx") if rtx_only else ("Building or running engines", "tensorrt")

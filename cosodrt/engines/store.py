@@ -20,10 +20,12 @@ Loaded = TypeVar("Loaded")
 
 @dataclass(frozen=True)
 class Loader(Generic[Loaded]):
+    """How to load a serialised engine, and how to check the result."""
+
     load: Callable[[bytes | memoryview], Loaded]
-    """Raises EngineError if TensorRT refuses the plan."""
+    """This raises an EngineError if TensorRT refuses the plan."""
     check: Callable[[Loaded], None] | None
-    """Raises NumericalError on wrong outputs. None where the engine's GPU is not here."""
+    """This raises a NumericalError if the outputs are wrong. It is None if the engine's GPU is not in this machine."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,10 @@ class Engines:
         return folder / ENGINES / f"{self._stem}-b{max_batch}.engine"
 
     def _candidates(self, max_batch: int | None, may_build: bool) -> list[Path]:
-        """Best first. An engine of any batch gives the right maps, but a smaller one is slower, a larger one bigger."""
+        """Return the stored engines that may be used, with the best first.
+
+        An engine for any batch gives the right maps, but a smaller batch is slower, and a larger one takes more memory.
+        """
         wanted = max_batch or default_batch(self.bundle.manifest.size)
         found = []
         for place, folder in enumerate((self.bundle.folder, cache.root())):
@@ -57,7 +62,7 @@ class Engines:
         return [path for unsuited, _, _, path in sorted(found) if not (unsuited and may_build)]
 
     def reuse(self, path: Path, loader: Loader[Loaded], trust: bool = False) -> Loaded | None:
-        """The engine at `path`, unless it is someone else's, damaged or stale."""
+        """Load the engine at `path`. Return None if someone else built it, or if it is damaged or stale."""
         plan = path.read_bytes()
         digest = trust_store.digest(plan)
         if not trust and not trust_store.holds(digest, "built"):
@@ -79,6 +84,7 @@ class Engines:
         return loaded
 
     def build(self, folder: Path, settings: BuildSettings, loader: Loader[Loaded]) -> Loaded:
+        """Build an engine, check it, and store it under `folder`."""
         path, network = self.path(folder, settings.max_batch), self.bundle.network(self.network)
         cache.folder("ledger")  # A read-only cache could not record the build, so it fails before the long work.
         logger.info("Building the %s engine with %s into %s", self.network, self.target.library.name, path.parent)
@@ -95,7 +101,7 @@ class Engines:
     def obtain(
         self, loader: Loader[Loaded], max_batch: int | None, settings: BuildSettings | None, trust: bool
     ) -> Loaded:
-        """An engine from the bundle or the cache, for `max_batch` if possible. `settings` allow a build."""
+        """Load an engine from the bundle or the cache, for `max_batch` if possible, or build one with `settings`."""
         with cache.lock(self._stem):
             for path in self._candidates(max_batch, settings is not None):
                 if (loaded := self.reuse(path, loader, trust)) is not None:

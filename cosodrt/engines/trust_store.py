@@ -1,4 +1,7 @@
-"""Which engines this user built, and which have passed their check. An engine is native code."""
+"""The trust store, which records the engines that this user built and those that passed their check.
+
+An engine is native code, so one from elsewhere is not loaded unless the user allows it.
+"""
 
 import hashlib
 import os
@@ -24,6 +27,6 @@ def record(plan_digest: str, fact: Fact) -> None:
 
 
 def holds(plan_digest: str, fact: Fact) -> bool:
-    """In a cache that several users share, only this user's own entries count."""
+    """Tell whether the fact is on record. In a cache that several users share, only this user's entries count."""
     entry = _entry(plan_digest, fact)
     return entry.exists() and entry.lstat().st_uid == os.getuid()

@@ -1,4 +1,4 @@
-"""From a recipe to a bundle whose graphs have been checked against PyTorch."""
+"""Exporting a recipe as a bundle, whose graphs are checked against PyTorch."""
 
 import logging
 from collections.abc import Mapping
@@ -78,9 +78,9 @@ def describe_network(
     roles = roles_of([signature])
 
     def spec(value: onnx.ValueInfoProto) -> TensorSpec:
-        kind = value.type.tensor_type
-        shape = (kind.shape.dim[0].dim_value or -1, *reference[value.name].shape[1:])
-        dtype = onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type).name
+        tensor = value.type.tensor_type
+        shape = (tensor.shape.dim[0].dim_value or -1, *reference[value.name].shape[1:])
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
         return TensorSpec(shape, dtype, roles[value.name])  # type: ignore[arg-type]
 
     inputs, outputs = ({value.name: spec(value) for value in side} for side in (model.graph.input, model.graph.output))
@@ -100,7 +100,14 @@ def export(
     precision: Literal["fp16", "fp32"] = "fp16",
     scan: Literal["scan", "unrolled"] = "scan",
 ) -> Bundle:
-    """Write the bundle at `folder`, replacing one that is there. On any failure, nothing changes."""
+    """Write the recipe's bundle, and return it. If anything fails, nothing on disk changes.
+
+    Args:
+        recipe: The model, its weights and its size.
+        folder: Where the bundle goes. A bundle that is there already is replaced.
+        precision: The precision of the graphs.
+        scan: Whether SAC-Net's recurrence becomes a Scan or is written out step by step.
+    """
     require_onnxruntime("Checking an export")
     with draft_bundle(folder) as draft:
         logger.info("Reading and checking the weights.")

@@ -10,23 +10,23 @@ from cosodrt.runtime.protocols import Array
 
 
 def sigmoid(xp: Any, x: Array) -> Array:
-    return 0.5 + 0.5 * xp.tanh(0.5 * x)  # cannot overflow
+    return 0.5 + 0.5 * xp.tanh(0.5 * x)  # Unlike the form with exp, this cannot overflow.
 
 
 def length(xp: Any, x: Array) -> Array:
-    """The length of each vector along the last axis. It is never quite zero, so it is safe to divide by."""
+    """Return the length of each vector along the last axis. It is never quite zero, so it is safe to divide by."""
     return xp.sqrt((x * x).sum(-1, keepdims=True) + 1e-12)
 
 
 def unit_length(xp: Any, x: Array) -> Array:
-    """Along the last axis. Zero stays zero."""
+    """Scale each vector along the last axis to a length of 1. A zero vector stays zero."""
     return x / length(xp, x)
 
 
 def soft_peak(values: Array, weights: Array, power: int = 2) -> Array:
-    """For each image, a weighted mean of non-negative values that leans towards the largest.
+    """Return a soft maximum for each image: a mean of its non-negative values in which the large ones count most.
 
-    Unlike the maximum, it takes little notice of a speck.
+    Unlike the true maximum, it is hardly changed by a single pixel. A higher `power` brings it nearer to the maximum.
     """
     axes = tuple(range(1, values.ndim))
     emphasis = weights * values**power
@@ -35,7 +35,7 @@ def soft_peak(values: Array, weights: Array, power: int = 2) -> Array:
 
 @functools.lru_cache(32)
 def _resampling_matrix(old: int, new: int) -> np.ndarray:
-    """new×old: means over areas when downscaling, linear interpolation when growing."""
+    """Return the new×old matrix that averages over areas if `new` is smaller, and otherwise interpolates linearly."""
     cells, starts = np.arange(old), np.arange(new)[:, None] * old / new
     if new < old:
         weights = np.minimum(starts + old / new, cells + 1) - np.maximum(starts, cells)
@@ -46,6 +46,6 @@ def _resampling_matrix(old: int, new: int) -> np.ndarray:
 
 
 def resample(maps: np.ndarray, size: Size) -> np.ndarray:
-    """N×h×w float32 maps to another size, as two matrix products."""
+    """Resize N×h×w float32 maps with two matrix products."""
     rows, columns = (_resampling_matrix(old, new) for old, new in zip(maps.shape[1:], size, strict=True))
     return rows @ (maps @ columns.T)

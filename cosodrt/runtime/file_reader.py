@@ -20,7 +20,7 @@ _DECODERS = 16
 
 @functools.cache
 def _pool(process: int, threads: int) -> ThreadPoolExecutor:
-    """One per process: a forked child has none of its parent's threads."""
+    """Return this process's pool of threads. A forked child needs its own, as it has none of its parent's threads."""
     return ThreadPoolExecutor(threads, "cosodrt-decode")
 
 

@@ -18,8 +18,8 @@ from cosodrt.runtime.file_reader import FILE_TYPES, FileReader
 from cosodrt.runtime.protocols import Array, Device
 
 MAX_GROUP = 100_000
-_BATCH_PIXELS = 64_000_000  # bounds the memory of one batch's frames and maps at full size
-_DLPACK_CUDA = (2, 13)  # device and managed memory
+_BATCH_PIXELS = 64_000_000  # This bounds the memory of one batch's frames and maps at their full size.
+_DLPACK_CUDA = (2, 13)  # These are DLPack's codes for device memory and managed memory.
 
 
 @dataclass(slots=True)
@@ -67,8 +67,8 @@ def _check_array(shape: tuple[int, ...], dtype: np.dtype, index: int) -> None:
 
 
 def _as_array(given: Any, name: str, device: Device) -> Array:
-    """A caller's array or tensor as a NumPy array or, if it is on the GPU, as a CuPy array, without a copy."""
-    given = given.detach() if hasattr(given, "detach") else given  # a tensor that is part of a graph
+    """Return a caller's array or tensor as NumPy's or, if it is on the GPU, as CuPy's, without a copy."""
+    given = given.detach() if hasattr(given, "detach") else given  # PyTorch exports no tensor that requires a gradient.
     if _is_on_gpu(given):
         return device.adopt(given, name)
     if not hasattr(given, "__array__") and not hasattr(given, "__array_interface__"):
@@ -77,7 +77,7 @@ def _as_array(given: Any, name: str, device: Device) -> Array:
 
 
 def _from_array(index: int, given: Any, device: Device) -> Frame:
-    """The GPU idles while this runs for each frame of the first batch, so the usual cases return early."""
+    """Check one array. The GPU is idle while this runs on the first batch, so the usual types skip conversion."""
     pixels = given
     if not (type(given) is np.ndarray or device.owns(given)):
         pixels = _as_array(given, f"Frame {index}", device)
@@ -90,7 +90,7 @@ def _from_photo(index: int, name: str, photo: images.Photo) -> Frame:
 
 
 def one_for_each(frames: Iterable[object], priors: Sequence[object]) -> Iterable[object]:
-    """The frames, which must be as many as the priors. A generator's are counted as they come."""
+    """Return the frames, and refuse them unless they are as many as the priors. A generator is checked as it runs."""
 
     def check(count: int) -> None:
         if count != len(priors):
@@ -135,13 +135,22 @@ def read_frames(
     ahead: int,
     skip: Callable[[InputError], None] | None,
 ) -> Iterator[Frame]:
-    """In order. With `skip`, an unreadable file is passed to it and left out."""
+    """Check the caller's frames, and give them in order.
+
+    Args:
+        frames: Paths, Pillow images or arrays, or one N×H×W×3 array.
+        reader: Decodes the files, on its threads.
+        device: Adopts the arrays that are on a GPU.
+        ahead: How many files may be decoded ahead of the caller.
+        skip: If this is given, an unreadable file is passed to it and left out.
+    """
     _check_group(frames)
-    if hasattr(frames, "ndim") and _is_on_gpu(frames):  # one N×H×W×3 tensor is taken whole
+    if hasattr(frames, "ndim") and _is_on_gpu(frames):  # One N×H×W×3 tensor is adopted as a whole.
         frames = _as_array(frames, "The batch of frames", device)
     waiting: collections.deque[Frame | _Decoding] = collections.deque()
 
-    fleeting = not (isinstance(frames, Sequence) or hasattr(frames, "ndim"))  # it may refill one buffer
+    # A generator may refill one buffer, so its frames must be copied.
+    must_copy = not (isinstance(frames, Sequence) or hasattr(frames, "ndim"))
 
     def release(keep: int) -> Iterator[Frame]:
         while waiting and (len(waiting) > keep or isinstance(waiting[0], Frame)):
@@ -166,7 +175,7 @@ def read_frames(
                 waiting.append(_from_photo(index, f"Frame {index}", reader.convert(given, f"Frame {index}")))
             else:
                 frame = _from_array(index, given, device)
-                if fleeting:
+                if must_copy:
                     with device.working():
                         frame.pixels = frame.pixels.copy()
                         if frame.on_gpu:
@@ -184,6 +193,7 @@ def read_frames(
 
 
 def batches(frames: Iterable[Frame], most: int) -> Iterator[list[Frame]]:
+    """Gather frames into batches of at most `most`, and of fewer if the frames are very large."""
     batch: list[Frame] = []
     pixels = 0
     for frame in frames:

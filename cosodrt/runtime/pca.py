@@ -1,6 +1,6 @@
-"""The group's axis: the first principal direction of its salient descriptors.
+"""The PCA that finds a group's axis, which is the first principal component of its salient descriptors.
 
-Everything here is FP32 matrix products, which CuPy hands to cuBLAS. Nothing waits for the GPU.
+All of it is FP32 matrix products, which CuPy hands to cuBLAS, and nothing waits for the GPU. `xp` is NumPy or CuPy.
 """
 
 from collections.abc import Iterable, Iterator
@@ -12,42 +12,54 @@ from cosodrt.runtime.arrays import soft_peak, unit_length
 from cosodrt.runtime.protocols import Array, Axis, Chunks
 
 AGREEMENT_FLOOR = 1e-4
-"""Where nothing agrees, saliency alone decides."""
+"""This is added to each descriptor's agreement with the group, so that saliency decides where nothing agrees."""
 OWN_SHARE = 0.01
-"""Of an image in its own guide, so that a lone image has one."""
-SQUARINGS = 15  # the 32,768th power tells apart eigenvalues that differ by 0.03 %
-_RIVAL_SQUARINGS = 6
-CONTESTED_SHARE, CONTESTED_ENERGY, CONTESTED_LEAN = 0.42, 0.9, 1 / 3
+"""An image's own share in the mean of the other images. Without it, a lone image would have nothing to agree with."""
+SQUARINGS = 15
+"""This raises the matrix to the power of 32,768, which tells apart eigenvalues that differ by 0.03 %."""
+_SECOND_COMPONENT_SQUARINGS = 6
+
+AMBIGUOUS_SHARE = 0.42
+"""A group is ambiguous if this share of its images prefers the second component, or leans to each side of the axis."""
+AMBIGUOUS_ENERGY = 0.9
+"""A group is also ambiguous if the second component has this share of the axis's energy."""
+AMBIGUOUS_LEAN = 1 / 3
+"""An image leans if its mean projection on the second component passes this share of that on the axis."""
 
 
 def first_eigenvector(xp: Any, matrix: Array, squarings: int = SQUARINGS) -> Array:
-    """Of a positive semi-definite matrix, by repeated squaring. Its largest entry is positive.
+    """Return the first eigenvector of a positive semi-definite matrix, found by squaring the matrix repeatedly.
 
-    A zero matrix gives a zero vector.
+    The vector's largest entry is positive. A zero matrix gives a zero vector.
     """
     for step in range(squarings):
-        if step % 3 == 0:  # at unit trace, the eighth power of a 512-wide matrix cannot underflow
+        if step % 3 == 0:  # With a trace of 1, the eighth power of a 512-wide matrix cannot underflow.
             matrix = matrix / (xp.trace(matrix) + 1e-30)
-        matrix = matrix @ matrix.T  # it is symmetric, and NumPy then computes only half
+        matrix = matrix @ matrix.T  # The matrix is symmetric, and in this form NumPy computes only half of it.
     matrix = matrix / (xp.trace(matrix) + 1e-30)
     return unit_length(xp, xp.take(matrix, matrix.diagonal().argmax(), 0))
 
 
-def _towards(xp: Any, direction: Array, mean: Array) -> Array:
-    """The sign rule: on average, salient descriptors project positively."""
+def _oriented(xp: Any, direction: Array, mean: Array) -> Array:
+    """Choose the sign of a direction so that, on average, the salient descriptors project positively on it."""
     return xp.where((direction * mean).sum() < 0, -direction, direction)
 
 
-def _one_vote_each(xp: Any, weights: Array) -> Array:
-    """A large object counts no more than a small one. An image with next to nothing fades out."""
+def _equal_per_image(xp: Any, weights: Array) -> Array:
+    """Scale each image's weights to a sum of 1, so that a large object counts no more than a small one.
+
+    An image with almost no weight is not scaled up, and so hardly counts.
+    """
     return weights / xp.maximum(weights.sum((1, 2), keepdims=True), 1e-3)
 
 
 def centre_of(xp: Any, chunks: Iterable[tuple[Array, Array]]) -> Array:
+    """Return the mean descriptor of a group."""
     return xp.concatenate([descriptors.mean((1, 2)) for descriptors, _ in chunks]).mean(0)
 
 
 def centred(xp: Any, descriptors: Array, centre: Array | None) -> Array:
+    """Return the descriptors as unit vectors from the centre, or as they are if there is no centre."""
     return descriptors if centre is None else unit_length(xp, descriptors - centre)
 
 
@@ -56,32 +68,33 @@ def _project(descriptors: Array, direction: Array) -> Array:
 
 
 def attention(xp: Any, descriptors: Array, axis: Axis) -> Array:
-    """N×h×w cosines with the axis."""
+    """Return the N×h×w cosines between the descriptors and the axis."""
     return _project(centred(xp, descriptors, axis.centre), axis.direction)
 
 
 def similarity(xp: Any, cosines: Array, saliency: Array) -> Array:
-    """For each image, how closely its best salient part follows the axis."""
+    """Return for each image how closely its best salient part follows the axis, from 0 to 1."""
     return soft_peak(xp.maximum(cosines, 0), saliency, 4)
 
 
 def _weighted(xp: Any, chunks: Chunks, guides: Iterable[Array | None]) -> Iterator[tuple[Array, Array]]:
-    """N×T×C descriptors, and the same times their votes.
+    """Give each batch's N×T×C descriptors, and the same descriptors multiplied by their weights.
 
-    A chunk's guide is one direction, or one for each image. The more a descriptor agrees with it, the more it counts.
+    A batch's guide is one direction, or one for each image. The more a descriptor agrees with it, the more it counts.
     """
     for (descriptors, weights), guide in zip(chunks(), guides, strict=False):
         rows = descriptors.reshape(len(descriptors), -1, descriptors.shape[-1])
         if guide is not None:
             agreement = (rows @ guide[..., None]).reshape(weights.shape)
             weights = weights * (xp.maximum(agreement, 0) ** 2 + AGREEMENT_FLOOR)
-        yield rows, rows * _one_vote_each(xp, weights).reshape(len(rows), -1, 1)
+        yield rows, rows * _equal_per_image(xp, weights).reshape(len(rows), -1, 1)
 
 
 def _consensus(xp: Any, weighted: Iterable[tuple[Array, Array]]) -> list[Array]:
-    """For each image, the mean direction of the others.
+    """Return for each image the mean direction of all the other images.
 
-    What only one image shows then has no support, and a few look-alikes cannot outvote what all images share.
+    With these as guides, an object that only one image shows has no support, and a few distractors cannot outweigh
+    what all images share.
     """
     means = [voted.sum(1) for _, voted in weighted]
     total = xp.concatenate(means).sum(0)
@@ -89,46 +102,54 @@ def _consensus(xp: Any, weighted: Iterable[tuple[Array, Array]]) -> list[Array]:
 
 
 def _moments(weighted: Iterable[tuple[Array, Array]]) -> tuple[Array, Array]:
-    """Weighted sums of the descriptors and of their outer products."""
-    first = second = 0
+    """Return the weighted sums of the descriptors and of their outer products."""
+    sums = products = 0
     for rows, voted in weighted:
         rows, voted = rows.reshape(-1, rows.shape[-1]), voted.reshape(-1, rows.shape[-1])
-        first, second = first + voted.sum(0), second + voted.T @ rows
-    return first, second
+        sums, products = sums + voted.sum(0), products + voted.T @ rows
+    return sums, products
 
 
-def _rival(xp: Any, direction: Array, first: Array, second: Array) -> Array:
-    """The strongest direction at right angles to the axis."""
+def _second_component(xp: Any, direction: Array, sums: Array, products: Array) -> Array:
+    """Return the strongest direction that is at right angles to the axis."""
     without = xp.eye(len(direction), dtype=direction.dtype) - xp.outer(direction, direction)
-    rival = first_eigenvector(xp, without @ second @ without, _RIVAL_SQUARINGS)
-    return _towards(xp, unit_length(xp, without @ rival), first)
+    second = first_eigenvector(xp, without @ products @ without, _SECOND_COMPONENT_SQUARINGS)
+    return _oriented(xp, unit_length(xp, without @ second), sums)
 
 
-def _judge(xp: Any, chunks: Chunks, direction: Array, rival: Array) -> tuple[Array, Array]:
-    """The typical similarity, and whether the group is ambiguous.
+def _assess(xp: Any, chunks: Chunks, direction: Array, second: Array) -> tuple[Array, Array]:
+    """Return the images' typical similarity to the axis, and whether the group is ambiguous.
 
-    It is if the rival wins in many images, if its eigenvalue is nearly tied, or if many images lean to each side of
-    the axis, which is then a blend of two objects.
+    It is ambiguous if the second component wins in many images, if the two eigenvalues are nearly equal, or if many
+    images lean to each side of the axis, which is then a blend of two objects.
     """
     parts = []
     for descriptors, saliency in chunks():
-        own, other = _project(descriptors, direction), _project(descriptors, rival)
+        own, other = _project(descriptors, direction), _project(descriptors, second)
         opposed = xp.minimum(own, 0) ** 2
         terms = xp.stack([xp.maximum(own, 0) ** 2, xp.maximum(other, 0) ** 2 + opposed, other**2, own, other])
-        per_image = (terms * _one_vote_each(xp, saliency)).sum((2, 3))
+        per_image = (terms * _equal_per_image(xp, saliency)).sum((2, 3))
         parts.append(xp.concatenate([similarity(xp, own, saliency)[None], per_image]))
     scores, own, against, across, ahead, aside = xp.concatenate(parts, 1)
-    lean = CONTESTED_LEAN * xp.abs(ahead)
+    lean = AMBIGUOUS_LEAN * xp.abs(ahead)
     split = xp.minimum((aside > lean).sum(), (-aside > lean).sum())
-    share = xp.maximum((against > own).sum(), split * (split > 1)) / len(own)  # any two images lean apart
-    contested = (share >= CONTESTED_SHARE) | (across.sum() > CONTESTED_ENERGY * own.sum())
-    return soft_peak(scores[None], 1, 1)[0], contested
+    # One image on each side does not count, because any two images lean apart.
+    share = xp.maximum((against > own).sum(), split * (split > 1)) / len(own)
+    ambiguous = (share >= AMBIGUOUS_SHARE) | (across.sum() > AMBIGUOUS_ENERGY * own.sum())
+    return soft_peak(scores[None], 1, 1)[0], ambiguous
 
 
 def fit(xp: Any, chunks: Chunks, settings: Grouping) -> Axis:
-    """Each round weights descriptors again: first by their agreement with the other images, then with the axis.
+    """Return a group's axis.
 
-    That moves the axis from a blend of objects to the commonest one.
+    The descriptors start with their saliency as their weights. Each round multiplies those by the descriptors'
+    agreement with the group: at first with the other images, and later with the axis of the round before. That moves
+    the axis from a blend of objects to the commonest one.
+
+    Args:
+        xp: The array module.
+        chunks: Starts a pass over the group's batches. It is called several times.
+        settings: Whether to centre the descriptors, and how many rounds to run.
     """
     centre = centre_of(xp, chunks()) if settings.centre else None
 
@@ -139,8 +160,8 @@ def fit(xp: Any, chunks: Chunks, settings: Grouping) -> Axis:
     for _ in range(settings.consensus):
         guides = _consensus(xp, _weighted(xp, group, guides))
     for _ in range(settings.rounds - settings.consensus + 1):
-        first, second = _moments(_weighted(xp, group, guides))
-        direction = _towards(xp, first_eigenvector(xp, second), first)
+        sums, products = _moments(_weighted(xp, group, guides))
+        direction = _oriented(xp, first_eigenvector(xp, products), sums)
         guides = repeat(direction)
-    rival = _rival(xp, direction, *_moments(_weighted(xp, group, repeat(None))))
-    return Axis(direction, centre, *_judge(xp, group, direction, rival))
+    second = _second_component(xp, direction, *_moments(_weighted(xp, group, repeat(None))))
+    return Axis(direction, centre, *_assess(xp, group, direction, second))

@@ -1,4 +1,4 @@
-"""From a caller's frames to their maps."""
+"""The pipeline, which takes a caller's frames through the stages in batches, and returns their maps."""
 
 import itertools
 import logging
@@ -38,7 +38,7 @@ class Prediction:
     empty: bool
     """Whether less than 0.5 % of the map is marked."""
     presence: float | None
-    """From 0 to 1: how surely the image holds the group's object. None for models that cannot tell."""
+    """How surely the image holds the group's object, from 0 to 1. It is None for models that cannot tell."""
     ambiguous: bool
     """Whether the group has two objects that are about equally common."""
 
@@ -55,7 +55,7 @@ class Maps(list[Array]):
 
 @dataclass(frozen=True)
 class Observer:
-    """Follows one call. The default logs warnings, and lets an unreadable file fail the group."""
+    """Callbacks that follow one call. By default, warnings are logged, and an unreadable file fails the group."""
 
     warn: Callable[[str], None] = logger.warning
     encoded: Callable[[int], None] = lambda count: None
@@ -65,7 +65,7 @@ class Observer:
 
 
 QUIET = Observer(warn=lambda message: None)
-"""For callers to whom a lone image or an ambiguous group is beside the point."""
+"""An observer that does not warn about a lone image or an ambiguous group."""
 
 
 class Pipeline:

@@ -1,4 +1,4 @@
-"""From coarse attention to a gate for each pixel, with or without manifold ranking."""
+"""Turning the coarse attention into a gate for each pixel, with or without manifold ranking."""
 
 import functools
 import math
@@ -14,12 +14,12 @@ from cosodrt.runtime.protocols import Array, Operations
 
 _STEEPNESS = 12.0
 _PIXEL_CUT = -0.1
-_FAINTEST = 0.005  # added to an image's best score, so that noise around zero opens no gate
+_FAINTEST = 0.005  # This is added to an image's best score, so that noise around zero opens no gate.
 
 
 @dataclass(frozen=True)
 class SeedGrid:
-    """Where SLIC starts its superpixels; the same places as in scikit-image."""
+    """The places at which SLIC starts its superpixels, which are the same as in scikit-image."""
 
     start: int
     step: int
@@ -39,7 +39,7 @@ class SeedGrid:
 
 @functools.lru_cache(8)
 def neighbours_of(grid: SeedGrid) -> np.ndarray:
-    """8×K node numbers. Past the border, a node stands in for its missing neighbour."""
+    """Return the 8×K numbers of each superpixel's neighbours. At the border, it stands in for a missing one itself."""
     own = np.arange(grid.nodes, dtype=np.int32).reshape(grid.rows, grid.columns)
     windows = np.lib.stride_tricks.sliding_window_view(np.pad(own, 1, constant_values=-1), own.shape)
     around = np.delete(windows.reshape(9, -1), 4, 0)
@@ -47,7 +47,7 @@ def neighbours_of(grid: SeedGrid) -> np.ndarray:
 
 
 def pixel_gate(xp: Any, attention: Array, prior: Array) -> Array:
-    """Closes only where the attention is clearly against the pixel."""
+    """Return a gate that closes only where the attention is clearly negative."""
     best = soft_peak(xp.maximum(attention, 0), prior) + _FAINTEST
     return sigmoid(xp, _STEEPNESS * (attention / best[:, None, None] - _PIXEL_CUT))
 

@@ -1,4 +1,4 @@
-"""Holding a runner to the PyTorch outputs that its bundle stores. Needs no PyTorch."""
+"""Comparing a runner with the PyTorch outputs that its bundle stores. This needs no PyTorch."""
 
 from collections.abc import Iterator, Mapping
 

@@ -18,7 +18,7 @@ _FIT_AGAIN = "Copy the file again, or run `cosodrt fit` again."
 
 
 class GroupState(msgspec.Struct, frozen=True, kw_only=True):
-    """From `Pipeline.fit`. Only a pipeline with the same model and weights takes it."""
+    """A group's axis, as `Pipeline.fit` returns it. Only a pipeline with the same model and weights takes it."""
 
     format: int = _FORMAT
     model: str
@@ -27,7 +27,7 @@ class GroupState(msgspec.Struct, frozen=True, kw_only=True):
     ambiguous: bool
     typical: float
     direction: bytes
-    """Little-endian float32, like `centre`."""
+    """The axis as little-endian float32 values. `centre` has the same form."""
     centre: bytes | None
 
     def __repr__(self) -> str:
@@ -54,6 +54,7 @@ class GroupState(msgspec.Struct, frozen=True, kw_only=True):
         )
 
     def check(self, method: Method) -> None:
+        """Refuse a state that was fitted with another model or other weights."""
         if self.fingerprint != method.fingerprint:
             raise InputError(
                 f"The state was fitted with {self.model} (weights {self.fingerprint[:12]}), but this is "
@@ -79,10 +80,12 @@ class GroupState(msgspec.Struct, frozen=True, kw_only=True):
         return Axis(unpack(self.direction), centre, self.typical, self.ambiguous)
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the state to a JSON file of a few kB, which appears whole or not at all."""
         write_atomically(Path(path), msgspec.json.format(msgspec.json.encode(self)) + b"\n")
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "GroupState":
+        """Return the state in a file from `save` or `cosodrt fit`. Any other file raises an InputError."""
         try:
             with Path(path).open("rb") as file:
                 state = msgspec.json.decode(file.read(_MAX_BYTES).decode("utf-8-sig"), type=cls)

@@ -1,4 +1,4 @@
-"""Running a pipeline as `predict` does, and holding every tensor on its way to a recording."""
+"""Running a pipeline as `predict` does, and comparing every tensor on its way with a recording."""
 
 import collections
 import functools
@@ -130,7 +130,7 @@ class Comparison:
             advance(1)
 
     def compare_graphs(self, one: RecordedGroup) -> None:
-        """Hold the CUDA graph that `predict` replays for one batch to the same work, queued step by step."""
+        """Compare the CUDA graph that `predict` replays for one batch with the same work queued step by step."""
         pipeline = self._pipeline
         photos = one.photos[: pipeline.max_batch]
         expected = predict_quietly(pipeline.with_stages(pipeline.stages), photos)

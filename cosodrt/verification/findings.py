@@ -18,7 +18,7 @@ Table = tuple[list[str], list[list[str]]]
 class Result:
     check: Check
     error: float = -math.inf
-    """The largest; infinite where a value was not finite."""
+    """The largest error. It is infinite where a value was not finite."""
     worst: str = ""
     """The image, group or probe that had it."""
     total: float = 0.0
@@ -86,19 +86,19 @@ class Findings:
         return sorted(self._results.values(), key=lambda result: STAGES.index(result.check.stage))
 
     def stages(self) -> dict[str, Result]:
-        """For each stage, the result that is nearest to its tolerance, or furthest past it."""
+        """Return for each stage the result that is nearest to its tolerance, or furthest past it."""
         by_share = sorted(self.results, key=lambda result: result.error / result.check.tolerance)
         worst = {result.check.stage: result for result in by_share}
         return {stage: worst[stage] for stage in STAGES if stage in worst}
 
     @property
     def divergence(self) -> Result | None:
-        """Of the first stage that fails."""
+        """The worst result of the first stage that fails, or None if all pass."""
         return next((result for result in self.stages().values() if not result.passed), None)
 
     @property
     def worst_image(self) -> str | None:
-        """Of the earliest check that an image fails; if there is none, the one whose map differs most."""
+        """The image with the earliest failed check or, if all pass, the image whose map differs most."""
         return next(iter(self._cases), None)
 
     def verdict(self) -> str:
@@ -131,7 +131,7 @@ class Findings:
         ]
 
     def as_json(self) -> dict[str, Any]:
-        """An error that is not finite is null."""
+        """Return the findings for `verify --json`. An error that is not finite becomes null."""
 
         def judged(result: Result) -> dict[str, object]:
             error, tolerance = _finite(result.error), result.check.tolerance

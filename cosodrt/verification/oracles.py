@@ -1,6 +1,6 @@
-"""Steps of the runtime, worked out another way.
+"""Independent implementations of the runtime's steps.
 
-Both sides of a comparison would otherwise run the same resize and the same solver, and agree on their faults.
+Without them, both sides of a comparison would run the same resize and the same solver, and share their faults.
 """
 
 from collections.abc import Iterable, Iterator
@@ -15,7 +15,7 @@ from cosodrt.runtime.protocols import Array, Axis, Chunks
 
 
 def _row_means(rows: np.ndarray, count: int) -> np.ndarray:
-    """`count` equal bands of the rows, each as its mean. Only one band at a time is held as floats."""
+    """Return the means of `count` equal bands of the rows. Only one band at a time is held as floats."""
     edges = np.arange(count + 1) * len(rows) / count
     means = np.empty((count, *rows.shape[1:]))
     for index in range(count):
@@ -27,13 +27,13 @@ def _row_means(rows: np.ndarray, count: int) -> np.ndarray:
 
 
 def downscale(pixels: np.ndarray, size: Size) -> np.ndarray:
-    """Each new pixel as the mean of the area that it covers, in float64, rounded once."""
+    """Resize so that each new pixel is the mean of the area that it covers, in float64 and rounded once."""
     columns = _row_means(_row_means(pixels, size[0]).swapaxes(0, 1), size[1])
     return np.ascontiguousarray(np.rint(columns.swapaxes(0, 1)), np.uint8)
 
 
 def upscale(saliency: np.ndarray, size: Size) -> np.ndarray:
-    """Bilinear, with pixel centres at halves."""
+    """Resize a map bilinearly, with the pixels' centres at half-integer positions."""
     cv2 = opencv()
     return cv2.resize(saliency, size[::-1], interpolation=cv2.INTER_LINEAR)
 
@@ -50,7 +50,7 @@ def cosines(descriptors: Array, axis: Axis) -> np.ndarray:
 
 
 def principal_axis(chunks: Chunks, settings: Grouping) -> Axis:
-    """The group's axis from LAPACK's full decomposition, in float64, one image at a time."""
+    """Return the group's axis from LAPACK's full decomposition in float64, reading one image at a time."""
 
     def each_image() -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for descriptors, saliency in chunks():
@@ -78,6 +78,7 @@ def principal_axis(chunks: Chunks, settings: Grouping) -> Axis:
         for rows, votes in voting(guides):
             mean, scatter = mean + votes @ rows, scatter + (rows.T * votes) @ rows
         values, vectors = np.linalg.eigh(scatter)
-        direction = vectors[:, -1] * np.copysign(values[-1] > 0, vectors[:, -1] @ mean)  # zero if nothing is salient
+        # The direction is zero if nothing is salient.
+        direction = vectors[:, -1] * np.copysign(values[-1] > 0, vectors[:, -1] @ mean)
         guides = repeat(direction)
     return Axis(direction.astype(np.float32), centre, typical=1.0, ambiguous=False)

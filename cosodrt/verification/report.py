@@ -59,7 +59,7 @@ def _case(name: str, case: Case) -> str:
 
 
 def page(findings: Findings, running: str, stamp: str) -> bytes:
-    """`running` says what was verified, and `stamp` records which inputs the page was made from."""
+    """Return the HTML report. `running` says what was verified, and `stamp` records the inputs of the run."""
     outcome = "fail" if findings.divergence else "pass"
     title = f"Verification of {findings.summary['model']}"
     parts = [

@@ -97,7 +97,7 @@ def _check_sample(bundle: Bundle, pipeline: Pipeline, sample: Sample, findings: 
     found: dict[str, np.ndarray] = {}
     for runner in pipeline.stages.runners.values():
         for rows, outputs in outputs_in_every_profile(runner, pipeline.stages.device, sample):
-            found = outputs | found  # the first run has the sample's own order
+            found = outputs | found  # Keep the first run, which has the sample's own order.
             for name, output in outputs.items():
                 for index, error in zip(rows, relative_error(output, sample[name][rows]), strict=True):
                     findings.add(dataclasses.replace(checks[name], name=name + suffix), error, _stored_name(index))
@@ -108,7 +108,7 @@ def find_masks(groups: Sequence[Group], truth: Path) -> list[list[Path]]:
     return [pair_by_stem(group.images, truth / group.name) for group in groups]
 
 
-@np.errstate(all="ignore")  # values that are not finite are reported as such
+@np.errstate(all="ignore")  # Values that are not finite are reported as findings.
 def verify_recording(
     bundle: Bundle,
     pipeline: Pipeline,
@@ -142,7 +142,7 @@ def _check_solver(pipeline: Pipeline, image: np.ndarray, findings: Findings) -> 
         encoded = stages.encode(device.xp.asarray(image))
         found = device.download(stages.fit_batch(encoded).direction)
         chunk = device.download(encoded.descriptors), device.download(encoded.saliency)
-    if all(np.isfinite(part).all() for part in chunk):  # if not, an earlier stage has failed
+    if all(np.isfinite(part).all() for part in chunk):  # Otherwise, an earlier stage has already failed.
         expected = oracles.principal_axis(lambda: [chunk], stages.method.grouping).direction
         findings.add(axis_check(TOLERANCES["fp32"]), float(np.linalg.norm(found - expected)), "the stored images")
 

@@ -88,7 +88,7 @@ def test_two_equally_common_objects_are_ambiguous(objects, ambiguous, centre):
 
 
 def two_kinds(counts):
-    """Objects so alike that the axis lies between them, and neither loses to the rival."""
+    """Objects so alike that the axis lies between them, and neither loses to the second component."""
     descriptors, saliency, directions = group(0, [(1,)] * counts[0] + [(2,)] * counts[1])
     descriptors[:, 0] += directions[0]
     return unit_length(np, descriptors), saliency

@@ -129,7 +129,7 @@ def nearest(self, maps, sizes):
         (file_reader, "downscale_frame", bilinear, ("preprocessing", "resize")),
         (cpu, "downscale_frame", bilinear, ("preprocessing", "resize")),
         (cpu.CpuOperations, "downscale", unswapped, ("preprocessing", "resize")),
-        (pca, "_towards", against, ("principal axis", "direction")),
+        (pca, "_oriented", against, ("principal axis", "direction")),
         (cpu.CpuOperations, "upscale", nearest, ("final map", "upscaling")),
     ],
 )
@@ -157,7 +157,7 @@ def test_the_stored_sample_shows_swapped_colours_and_a_flipped_axis(slim_bundle,
     faulty = faults.plant(slim_bundle, tmp_path / "b", faults.swap_before_normalising)
     findings = verification.verify_stored(faulty, cosodrt.load(faulty.folder, device="cpu"))
     assert failures(findings)[0] == ("preprocessing", "colour order")
-    monkeypatch.setattr(pca, "_towards", against)
+    monkeypatch.setattr(pca, "_oriented", against)
     assert failures(verification.verify_stored(slim_bundle, slim)) == [("principal axis", "direction")]
 
 

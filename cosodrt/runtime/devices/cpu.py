@@ -29,7 +29,7 @@ def _densecrf() -> ModuleType:
 
 
 def check_libraries(refinement: Refinement) -> None:
-    """Fail before the work starts, rather than after it."""
+    """Fail before any work is done if a library for these refinement steps is missing."""
     opencv()
     if refinement.use_ranking:
         _skimage("segmentation")
@@ -96,7 +96,7 @@ class CpuOperations:
             labels[index] = _skimage("segmentation").slic(
                 frame,
                 settings.superpixels,
-                settings.compactness / (float(np.ptp(frame)) or 1),  # slic rescales its input to 0..1
+                settings.compactness / (float(np.ptp(frame)) or 1),  # SLIC rescales its input to 0..1.
                 settings.iterations,
                 convert2lab=False,
                 enforce_connectivity=False,
@@ -125,7 +125,7 @@ class CpuOperations:
             both = np.stack([1 - p, p]).reshape(2, -1).astype(np.float32)
             field.setUnaryEnergy(-np.log(np.maximum(both, SMALLEST_PROBABILITY)))
             field.addPairwiseGaussian(settings.gaussian_sigma, settings.gaussian_weight)
-            field.addPairwiseBilateral(  # pydensecrf refuses a read-only frame
+            field.addPairwiseBilateral(  # pydensecrf refuses a read-only frame.
                 settings.bilateral_sigma, settings.colour_sigma, frame.copy(), settings.bilateral_weight
             )
             refined[index] = np.array(field.inference(settings.iterations))[1].reshape(p.shape)
@@ -144,7 +144,8 @@ class CpuDevice:
 
     @contextmanager
     def working(self) -> Iterator[None]:
-        with self._lock, np.errstate(invalid="ignore", over="ignore"):  # NaN is reported with its image's name
+        # A NaN is reported later, with its image's name.
+        with self._lock, np.errstate(invalid="ignore", over="ignore"):
             yield
 
     def owns(self, array: object) -> bool:
@@ -169,7 +170,7 @@ class CpuDevice:
         return nullcontext()
 
     def join(self) -> None:
-        """All work runs in order."""
+        """Do nothing, since all work on the CPU runs in order."""
 
     def deliver(
         self, maps: Array, sizes: Sequence[Size], on_gpu: Sequence[bool], report: Array
@@ -178,7 +179,7 @@ class CpuDevice:
         return lambda: (upscaled, report)
 
     def wait(self) -> None:
-        """Nothing is ever queued."""
+        """Do nothing, since no work is ever queued on the CPU."""
 
     def download(self, array: Array) -> np.ndarray:
         return np.asarray(array)

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from cosodrt.runtime.devices.cuda.device import CudaDevice
     from cosodrt.runtime.protocols import Device
 
-_NO_GPU = (34, 100)  # CUDA_ERROR_STUB_LIBRARY, CUDA_ERROR_NO_DEVICE
+_NO_GPU = (34, 100)  # These are CUDA_ERROR_STUB_LIBRARY and CUDA_ERROR_NO_DEVICE.
 
 
 def gpu_count() -> int:

@@ -27,7 +27,7 @@ class CpuRunner(Runner):
         self._types = {value.name: _TYPES[value.type] for value in session.get_inputs()}
 
     def run(self, inputs: Mapping[str, Array]) -> Tensors:
-        feed = {name: np.ascontiguousarray(inputs[name], kind) for name, kind in self._types.items()}
+        feed = {name: np.ascontiguousarray(inputs[name], dtype) for name, dtype in self._types.items()}
         names = list(self.signature.outputs)
         return dict(zip(names, self._session.run(names, feed), strict=True))
 
@@ -67,7 +67,7 @@ class CudaRunner(Runner):
             self._session = open_session(
                 ort, graph, (CUDA_PROVIDER, {name: str(value) for name, value in settings.items()}), 1
             )
-        except Exception as error:  # ONNX Runtime's types share no base
+        except Exception as error:  # ONNX Runtime's exceptions have no common base class.
             raise DeviceError(f"ONNX Runtime cannot use the GPU ({first_line(error)}). Use --device cpu.") from error
         if CUDA_PROVIDER not in self._session.get_providers():
             raise DeviceError(f"ONNX Runtime could not load CUDA or cuDNN. {_REINSTALL}, or use --device cpu.")

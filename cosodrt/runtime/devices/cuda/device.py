@@ -1,4 +1,4 @@
-"""A GPU: CuPy's arrays, one stream for all work, and the kernels."""
+"""A GPU as a `Device`: CuPy's arrays, one stream for all work, and the kernels."""
 
 import functools
 import re
@@ -19,7 +19,8 @@ from cosodrt.runtime.devices.cuda.transfers import Layout, Transfers
 from cosodrt.runtime.protocols import Array, Result
 from cosodrt.system import extras
 
-_OUT_OF_MEMORY = re.compile("out of memory|ALLOC_FAILED")  # as the runtime, the driver and cuBLAS put it
+# These are the words of the CUDA runtime, the driver and cuBLAS.
+_OUT_OF_MEMORY = re.compile("out of memory|ALLOC_FAILED")
 
 
 class CudaDevice:
@@ -35,7 +36,7 @@ class CudaDevice:
             self._start(index)
         except DeviceError:
             raise
-        except Exception as error:  # CuPy, its loader and NVRTC each have their own types
+        except Exception as error:  # CuPy, its loader and NVRTC each have their own exceptions.
             raise DeviceError(
                 f"CuPy does not work on cuda:{index} ({first_line(error)}). Run `cosodrt doctor`, or use --device cpu."
             ) from error
@@ -65,12 +66,12 @@ class CudaDevice:
             return module(program).get_function(name)
 
         self.operations = KernelOperations(Launcher(cupy, kernel, lambda array: array.data.ptr, self.graphs.beside))
-        with self.working():  # NVRTC and cuBLAS load on first use; better here than in the middle of a job
+        with self.working():  # NVRTC and cuBLAS load on first use, which should not be in the middle of a job.
             square = cupy.ones((8, 8), np.float32)
             float((square @ square).sum())
 
     def _check_context(self, callers: int) -> None:
-        """CuPy and TensorRT live in the GPU's primary context, where memory of another context is invalid."""
+        """Refuse a thread that has its own CUDA context, whose memory CuPy and TensorRT could not use."""
         driver, runtime = self.xp.cuda.driver, self.xp.cuda.runtime
         runtime.setDevice(runtime.getDevice())
         if driver.ctxGetCurrent() != callers:
@@ -83,7 +84,7 @@ class CudaDevice:
     def _selected(self) -> AbstractContextManager[object]:
         """Make this the thread's current GPU, and afterwards the one that the thread used before, if it used any."""
         callers = self.xp.cuda.driver.ctxGetCurrent()
-        if not callers:  # going back to the default, GPU 0, would open a context there, which takes memory
+        if not callers:  # Going back to the default, GPU 0, would open a context there, which takes memory.
             self._device.use()
         elif callers != self._context:
             self._check_context(callers)
@@ -124,7 +125,10 @@ class CudaDevice:
         return frame
 
     def _view(self, frame: Any) -> Array:
-        """Both protocols order our stream after the one that the producer names. PyCUDA names none."""
+        """Return another library's GPU array as CuPy's, with our stream ordered after the one that produced it.
+
+        DLPack and the CUDA array interface both name that stream. PyCUDA leaves it out, so we wait for the whole GPU.
+        """
         if hasattr(frame, "__dlpack__"):
             return self.xp.from_dlpack(frame)
         if frame.__cuda_array_interface__.get("stream") is None:

@@ -17,7 +17,7 @@ _ALIGNMENT = 512
 
 
 def padded_length(count: int, most: int) -> int:
-    """The batch that runs `count` images: 1, 2, 3, 4, 6, 8, 12, 16, 24 and so on, up to `most`."""
+    """Return the batch length to which `count` images are padded: 1, 2, 3, 4, 6, 8, 12, 16, 24, … or `most`."""
     step = 1 << max(0, (count - 1).bit_length() - 2)
     return min(most, -(-count // step) * step)
 
@@ -83,20 +83,20 @@ class Graphs:
         with self._cupy.cuda.using_allocator(counting):
             result = work()
         if self._enabled and self._used_bytes > self._arena_bytes:
-            self._graphs.clear()  # they point into the old arena, and are recorded again when next needed
+            self._graphs.clear()  # They point into the old arena, and are recorded again when they are next needed.
             self._arena, self._arena_bytes = allocate(self._used_bytes), self._used_bytes
         self._recordable[key] = self._enabled
         return result
 
     def _from_arena(self, nbytes: int) -> Any:
-        """Nothing is handed out twice within one graph, so its branches cannot overwrite each other."""
+        """Allocate from the arena. No byte is given out twice in a graph, so branches cannot overwrite each other."""
         start, self._used_bytes = self._used_bytes, self._used_bytes + _aligned(nbytes)
         if self._used_bytes > self._arena_bytes:
             raise RuntimeError("the work allocated more than in its first run")
         return self._arena + start
 
     def _record(self, key: Hashable, work: Callable[[], object]) -> bool:
-        self._stream.synchronize()  # TensorRT needs the first run to have finished
+        self._stream.synchronize()  # TensorRT needs the first run to have finished.
         self._used_bytes = 0
         try:
             with RECORDING, self._recorder, self._cupy.cuda.using_allocator(self._from_arena):

@@ -14,7 +14,8 @@ import numpy as np
 from cosodrt.runtime.protocols import Array
 
 _ALIGNMENT = 256
-_COPY_THREADS, _BYTES_FOR_A_THREAD = 4, 1 << 20  # one core copies more slowly than the bus
+# Several threads share a large copy, because one core is slower than the bus.
+_COPY_THREADS, _BYTES_FOR_A_THREAD = 4, 1 << 20
 _BYTES_AHEAD = 64 << 20
 
 
@@ -63,7 +64,7 @@ class Transfers:
     def __init__(self, cupy: Any, stream: Any) -> None:
         self._cupy, self._stream, self._uploading = cupy, stream, cupy.cuda.Stream(non_blocking=True)
         self._held: collections.deque[_Held] = collections.deque()
-        self._held_lock = threading.Lock()  # downloads are collected outside `working()`
+        self._held_lock = threading.Lock()  # Downloads are collected outside `working()`.
         self._helpers = ThreadPoolExecutor(_COPY_THREADS - 1, "cosodrt-copy")
 
     def _pinned(self, nbytes: int) -> np.ndarray:
@@ -86,10 +87,10 @@ class Transfers:
                 held.popleft()
 
     def _upload(self, hosts: Sequence[np.ndarray]) -> tuple[np.ndarray, list[Array]]:
-        """The copies run on a stream of their own, so they overlap with the work on earlier batches."""
+        """Send arrays to the GPU on a stream of their own, so that the copies overlap with work on earlier batches."""
         layout = Layout([array.shape for array in hosts])
         pinned = self._pinned(layout.nbytes)
-        with self._uploading:  # a block of the other stream's pool may still be in use there
+        with self._uploading:  # A block from the other stream's pool might still be in use there.
             block = self._cupy.empty(layout.nbytes, np.uint8)
         for first, end in start_copying(layout.views(pinned), hosts, self._helpers):
             share = slice(layout.starts[first], layout.starts[end])
@@ -99,7 +100,7 @@ class Transfers:
 
     @contextmanager
     def uploaded(self, frames: Sequence[Array]) -> Iterator[Sequence[Array]]:
-        """The uint8 frames on the GPU. They are held until the work that is queued inside the block has finished."""
+        """Give the uint8 frames on the GPU, and hold them until the work that is queued in the block has finished."""
         nbytes, pinned = sum([frame.size for frame in frames]), None
         self._release(room=nbytes)
         if hosts := [frame for frame in frames if isinstance(frame, np.ndarray)]:

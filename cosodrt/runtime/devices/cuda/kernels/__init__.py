@@ -15,6 +15,8 @@ OPTIONS = ("--std=c++17",)
 
 
 class Program(NamedTuple):
+    """A file of CUDA C, with the constants and headers that are put in front of it."""
+
     file: str
     constants: tuple[tuple[str, int], ...] = ()
     headers: tuple[str, ...] = ()
@@ -22,7 +24,8 @@ class Program(NamedTuple):
     def source(self) -> str:
         defines = "".join(f"#define {name} {value}\n" for name, value in self.constants)
         text = "".join((Path(__file__).parent / file).read_text("utf-8") for file in (*self.headers, self.file))
-        return defines + text.encode("ascii", "replace").decode()  # CuPy writes it out in the locale's encoding
+        # CuPy writes the source to a file in the locale's encoding.
+        return defines + text.encode("ascii", "replace").decode()
 
 
 RESIZE = Program("resize.cu", (("TABLE_ROWS", TABLE_ROWS),))
@@ -33,7 +36,7 @@ LATTICES = {dimensions: Program("lattice.cu", (("DIMENSIONS", dimensions),)) for
 
 
 def pca_program(width: int) -> Program:
-    """The PCA's kernels for descriptors of one length, which they keep in registers."""
+    """Return the PCA's kernels for descriptors of one length, which is compiled in so that they fit in registers."""
     constants = ("WIDTH", width), ("THREADS", THREADS), ("TILE", PCA_TILE), ("STEPS", PCA_STEPS), ("TERMS", PCA_TERMS)
     return Program("pca.cu", constants, ("sums.cuh",))
 
@@ -45,4 +48,5 @@ Kernel = Callable[[tuple[int, ...], tuple[int, ...], tuple[Any, ...]], None]
 
 
 def blocks(work: int, threads: int = THREADS) -> int:
+    """Return how many blocks of `threads` it takes to cover `work` items."""
     return -(-work // threads)

@@ -7,11 +7,11 @@ from cosodrt.runtime.devices.cuda.kernels.launcher import Launcher
 from cosodrt.runtime.protocols import Array
 
 _MOST_CORNERS = max(LATTICES) + 1
-_BATCH_PIXELS = 20 * 256 * 256  # a pixel's share of the tables is about 300 bytes
+_BATCH_PIXELS = 20 * 256 * 256  # This bounds the memory of the tables, which take about 300 bytes for each pixel.
 
 
 def _capacity(corners: int, pixels: int) -> int:
-    """The slots of a hash table. At worst, no two pixels share a vertex, and a fifth of them is then still free."""
+    """Return the slots of a hash table, of which a fifth stays free even if no two pixels share a vertex."""
     return 1 << (corners * pixels * 5 // 4).bit_length()
 
 
@@ -64,7 +64,7 @@ class DenseCrf:
         self._gaussians: dict[tuple[tuple[int, ...], float], _Lattice] = {}
 
     def _gaussian(self, image: Array, scratch: Array, sigma: float) -> _Lattice:
-        """The smoothness kernel ignores colour, so its lattice is built once for all images of a size."""
+        """Return the lattice of the smoothness kernel. It ignores colour, so one serves all images of a size."""
         if (key := (image.shape[1:], sigma)) not in self._gaussians:
             self._gaussians[key] = _Lattice(self._launch, image[:1], scratch, sigma)
         return self._gaussians[key]
@@ -76,7 +76,7 @@ class DenseCrf:
         bilateral = _Lattice(self._launch, image, scratch, settings.bilateral_sigma, settings.colour_sigma)
         odds = xp.maximum(probability, SMALLEST_PROBABILITY) / xp.maximum(1 - probability, SMALLEST_PROBABILITY)
         unary = xp.log(odds)
-        balance = xp.tanh(0.5 * unary)  # Q(foreground) − Q(background)
+        balance = xp.tanh(0.5 * unary)  # This is Q(foreground) − Q(background).
         for _ in range(settings.iterations):
             smoothness = gaussian.filter(balance, scratch, settings.gaussian_weight)
             appearance = bilateral.filter(balance, scratch, settings.bilateral_weight)

@@ -22,10 +22,10 @@ def _table_type(fields: int) -> np.dtype:
 
 
 def table(rows: Sequence[tuple[int, ...]]) -> np.ndarray:
-    """Up to `TABLE_ROWS` structs of 64-bit integers as one kernel argument, which needs no upload of its own."""
+    """Pack up to `TABLE_ROWS` rows of 64-bit integers into one kernel argument, which needs no upload of its own."""
     packed = array.array("q", itertools.chain.from_iterable(rows)).tobytes()
-    kind = _table_type(len(rows[0]))
-    return np.frombuffer(packed.ljust(kind.itemsize, b"\0"), kind)
+    dtype = _table_type(len(rows[0]))
+    return np.frombuffer(packed.ljust(dtype.itemsize, b"\0"), dtype)
 
 
 @dataclass(frozen=True)
@@ -33,13 +33,13 @@ class Launcher:
     xp: Any
     kernel: Callable[[Program, str], Kernel]
     address: Callable[[Array], int]
-    """Of an array's first element."""
+    """This gives the address of an array's first element."""
     beside: Callable[[], AbstractContextManager[object]] = nullcontext
-    """As `Device.beside`."""
+    """This is the device's `beside`."""
 
     def __call__(
         self, program: Program, name: str, grid: tuple[int, ...], *values: Any, threads: int = THREADS
     ) -> None:
-        """Arrays must be contiguous, and of the types that the kernel declares. A `table` is passed by value."""
+        """Launch a kernel. Arrays must be contiguous and of its declared types, and a `table` is passed by value."""
         typed = tuple(_SCALARS[type(value)](value) if type(value) in _SCALARS else value for value in values)
         self.kernel(program, name)(grid, (threads,), typed)

@@ -25,13 +25,14 @@ from cosodrt.runtime.devices.cuda.kernels.pca import KernelFit
 from cosodrt.runtime.protocols import Array, Axis, Chunks, Superpixels
 from cosodrt.runtime.ranking import SeedGrid
 
-_EACH = 16  # values for a thread of a kernel that loops
-_MOST_FIT_BYTES = 128 << 20  # the kernels read the descriptors about 40 times, and cuBLAS about 10 times
-_EXPONENTS = {2: 0x7C00, 4: 0x7F80}  # by a float's bytes
+_VALUES_PER_THREAD = 16  # A thread of a kernel that loops takes this many values.
+_MOST_FIT_BYTES = 128 << 20  # The kernels read the descriptors about 40 times, and cuBLAS about 10 times.
+# These are the exponent's bits in a float's upper half, by the float's size in bytes.
+_EXPONENTS = {2: 0x7C00, 4: 0x7F80}
 
 
 def _seed_totals(grid: SeedGrid) -> np.ndarray:
-    """The totals of superpixels that hold one colourless pixel each, at their seeds."""
+    """Return the running totals with which SLIC starts: one colourless pixel at each superpixel's seed."""
     totals = np.zeros((grid.nodes, 6), np.int64)
     totals[:, 0] = 1
     totals[:, 1:3] = grid.start + grid.step * np.indices((grid.rows, grid.columns)).reshape(2, -1).T
@@ -53,7 +54,7 @@ class KernelOperations:
         batch = self._xp.empty((len(frames), *size, 3), np.uint8) if out is None else out
         address = self._launch.address
         rows = [(address(frame), *frame.shape[:2], *frame.strides) for frame in frames]
-        if bgr:  # start at the last channel, and step backwards
+        if bgr:  # Start at the last channel, and step backwards.
             rows = [(start + 2 * step, *between, -step) for start, *between, step in rows]
         for start in range(0, len(rows), TABLE_ROWS):
             part = rows[start : start + TABLE_ROWS]
@@ -76,7 +77,7 @@ class KernelOperations:
 
     def check_finite(self, values: Array, finite: Array) -> None:
         halves, length = self._xp.ascontiguousarray(values).view(np.uint16), values.size // len(finite)
-        grid, shape = (blocks(blocks(length, _EACH)), len(finite)), (length, values.itemsize // 2)
+        grid, shape = (blocks(blocks(length, _VALUES_PER_THREAD)), len(finite)), (length, values.itemsize // 2)
         self._launch(TENSORS, "check_finite", grid, halves, *shape, _EXPONENTS[values.itemsize], finite.view(np.uint8))
 
     def _for_each_vector(self, kernel: str, vectors: Array, *arguments: Array) -> None:
@@ -106,12 +107,12 @@ class KernelOperations:
     def quantise(self, saliency: Array) -> tuple[Array, Array]:
         maps, marked = self._xp.empty(saliency.shape, np.uint8), self._xp.zeros(len(saliency), np.int32)
         pixels = maps.size // len(maps)
-        grid = (blocks(blocks(pixels, _EACH)), len(maps))
+        grid = (blocks(blocks(pixels, _VALUES_PER_THREAD)), len(maps))
         self._launch(TENSORS, "quantise", grid, self._floats(saliency), pixels, maps, marked)
         return maps, marked
 
     def fit(self, chunks: Chunks, settings: Grouping) -> Axis:
-        """A single batch or a small group goes to the kernels; a large one to cuBLAS, which reads it less often."""
+        """Fit a single batch or a small group with the kernels, and a large group with cuBLAS."""
         xp, nbytes = self._xp, 0
         group: list[tuple[Array, Array]] = []
         for chunk in chunks():

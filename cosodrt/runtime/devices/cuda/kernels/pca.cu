@@ -72,7 +72,7 @@ struct Tile {
     }
 };
 
-// The factor that gives an image's weights a sum of 1.
+// Returns the factor that gives an image's weights a sum of 1.
 __device__ float one_vote_each(const Sum* tally, int image) {
     return 1 / fmaxf(value_of(tally[image * STRIDE + WIDTH]), 1e-3f);
 }
@@ -88,7 +88,7 @@ __device__ float first_moment(const Sum* tally, int images, int column) {
     return total;
 }
 
-// To unit length, or to zero if its squared length is `least` or under. Each thread has written its own columns.
+// Scales to unit length, or to zero if its squared length is `least` or under. Each thread has written its own columns.
 __device__ void rescale(float* vector, float least) {
     float part = 0;
     for (int c = threadIdx.x; c < WIDTH; c += THREADS) part += vector[c] * vector[c];
@@ -169,7 +169,7 @@ extern "C" __global__ void vote(const float* descriptors, int tokens, const floa
     tile.add_to(own, weights);
 }
 
-// For each image, the mean direction of the others. Grid: images.
+// Writes for each image the mean direction of the other images. Grid: images.
 extern "C" __global__ void consensus(const Sum* tally, float own_share, float* guides) {
     __shared__ float guide[WIDTH];
     for (int c = threadIdx.x; c < WIDTH; c += THREADS)
@@ -178,7 +178,8 @@ extern "C" __global__ void consensus(const Sum* tally, float own_share, float* g
     for (int c = threadIdx.x; c < WIDTH; c += THREADS) guides[blockIdx.x * WIDTH + c] = guide[c];
 }
 
-// A search starts at the first moment, and a little aside, as that can be at right angles to the axis. Grid: columns.
+// Writes where a search starts: at the first moment, but a little off it, as that can be at right angles to the axis.
+// Grid: columns.
 extern "C" __global__ void start(const Sum* tally, int images, const float* avoided, int avoids, float* first,
                                  float* basis, Sum* products) {
     const int c = blockIdx.x * THREADS + threadIdx.x;
@@ -215,7 +216,7 @@ extern "C" __global__ void multiply(const float* descriptors, int tokens, const 
     tile.add_to(products + step * STRIDE, weights);
 }
 
-// The first eigenvector within the basis, by repeated squaring. It points the way of the first moment. One block.
+// Finds the first eigenvector within the basis by repeated squaring, with the sign of the first moment. One block.
 extern "C" __global__ void conclude(const Sum* products, const float* basis, const float* within, const float* first,
                                     int squarings, float* direction) {
     __shared__ Basis own;
@@ -254,8 +255,8 @@ extern "C" __global__ void conclude(const Sum* products, const float* basis, con
     for (int c = threadIdx.x; c < WIDTH; c += THREADS) direction[c] = found[c];
 }
 
-// Sums for each tile: the two of the similarity; the energies along the axis, against it and across it; and the
-// projections on the axis and on the second component.
+// Writes seven sums for each tile: the similarity's numerator and denominator; the energies along the axis, against it
+// and across it; and the projections on the axis and on the second component.
 extern "C" __global__ void judge(const float* descriptors, int tokens, const float* saliency, const float* direction,
                                  const float* second, float* sums) {
     __shared__ float terms[TILE][TERMS];
@@ -286,14 +287,14 @@ extern "C" __global__ void judge(const float* descriptors, int tokens, const flo
 }
 
 // Writes the typical similarity, then 1 if the group is ambiguous. One block, whose threads share out the images.
-extern "C" __global__ void verdict(const float* sums, int images, int tiles, const Sum* tally, float contested_share,
-                                   float contested_energy, float contested_lean, float* result) {
+extern "C" __global__ void verdict(const float* sums, int images, int tiles, const Sum* tally, float ambiguous_share,
+                                   float ambiguous_energy, float ambiguous_lean, float* result) {
     float squares = 0, total = 0, lost = 0, along = 0, across = 0, left = 0, right = 0;
     for (int image = threadIdx.x; image < images; image += THREADS) {
         float own[TERMS] = {};
         for (int tile = 0; tile < tiles; ++tile)
             for (int i = 0; i < TERMS; ++i) own[i] += sums[(image * tiles + tile) * TERMS + i];
-        const float similarity = own[0] / (own[1] + 1e-12f), lean = contested_lean * fabsf(own[5]);
+        const float similarity = own[0] / (own[1] + 1e-12f), lean = ambiguous_lean * fabsf(own[5]);
         squares += similarity * similarity;
         total += similarity;
         lost += own[3] > own[2];
@@ -307,5 +308,5 @@ extern "C" __global__ void verdict(const float* sums, int images, int tiles, con
     if (threadIdx.x) return;
     const float split = fminf(left, right);
     result[0] = squares / (total + 1e-12f);
-    result[1] = fmaxf(lost, split > 1 ? split : 0.f) / images >= contested_share || across > contested_energy * along;
+    result[1] = fmaxf(lost, split > 1 ? split : 0.f) / images >= ambiguous_share || across > ambiguous_energy * along;
 }

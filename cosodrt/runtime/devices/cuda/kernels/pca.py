@@ -54,10 +54,10 @@ class KernelFit:
             else:
                 guides, guide_step = self._search(votes[index], tallies[index], products[index]), 0
         direction = guides
-        with launch.beside():  # the maps do not depend on the verdict
+        with launch.beside():  # The maps do not depend on whether the group is ambiguous.
             second = self._search(votes[0], tallies[0], products[-1], direction)
             terms, verdict = self._floats(images, self._tiles, PCA_TERMS), self._floats(2)
             self._on_tiles("judge", self._saliency, direction, second, terms)
-            limits = pca.CONTESTED_SHARE, pca.CONTESTED_ENERGY, pca.CONTESTED_LEAN
+            limits = pca.AMBIGUOUS_SHARE, pca.AMBIGUOUS_ENERGY, pca.AMBIGUOUS_LEAN
             launch(program, "verdict", (1,), terms, images, self._tiles, tallies[0], *limits, verdict)
         return direction, verdict
