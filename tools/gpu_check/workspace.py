@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gpu_check import CHECKOUT
 
-_MAKE_BUNDLES_AND_ENGINES = ("models", "export", "calibration", "engines")
+_MAKE_BUNDLES_AND_ENGINES = ("bundle", "models", "export", "passes", "calibration", "engines")
 
 
 @dataclass(frozen=True)
