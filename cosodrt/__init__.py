@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     from cosodrt.runtime.pipeline import Maps, Pipeline, Prediction
     from cosodrt.runtime.state import GroupState
 
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or ONNX Runtime reports to Microsoft; it reads this as it starts
+# ONNX Runtime sends telemetry to Microsoft unless this is set before it starts.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __version__ = "0.4.0"
 __all__ = ["CosodrtError", "GroupState", "Maps", "Pipeline", "Prediction", "load"]
@@ -24,7 +25,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    """Import on first use, so that the command line starts without NumPy."""
+    """Import a public name on first use, so that the command line starts without NumPy."""
     if name not in _HOMES:
         raise AttributeError(f"module 'cosodrt' has no attribute '{name}'")
     return getattr(importlib.import_module(f"cosodrt.{_HOMES[name]}"), name)

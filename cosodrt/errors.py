@@ -1,10 +1,10 @@
-"""The errors that users are meant to read. Each says what came, what was expected and what to do."""
+"""The errors that users are meant to read. Each says what was given, what was expected and what to do."""
 
 from collections.abc import Sequence
 
 
 class CosodrtError(Exception):
-    """Base of every error that cosodrt raises on purpose."""
+    """The base class of every error that cosodrt raises on purpose."""
 
 
 class InputError(CosodrtError, ValueError):
@@ -36,11 +36,11 @@ class NumericalError(CosodrtError):
 
 
 def first_line(error: BaseException) -> str:
-    """The gist of a library's error, short enough to quote inside one of ours."""
+    """Return the first line of a library's error, shortened so that one of our messages can quote it."""
     lines = str(error).strip().splitlines()
     return lines[0][:300].rstrip(".") if lines else type(error).__name__
 
 
-def some(names: Sequence[str], most: int = 3) -> str:
-    """The first few of a list, for a message."""
+def first_few(names: Sequence[str], most: int = 3) -> str:
+    """Join the first `most` names for a message, and count the rest, as in "a, b, c and 4 more"."""
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

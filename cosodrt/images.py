@@ -21,9 +21,9 @@ from cosodrt.system import extras, memory
 
 logger = logging.getLogger(__name__)
 Size = tuple[int, int]
-"""Height, then width."""
+"""A size in pixels, as (height, width)."""
 
-MAX_PIXELS, MAX_SIDE = 160_000_000, 1_000_000  # libpng writes no longer side
+MAX_PIXELS, MAX_SIDE = 160_000_000, 1_000_000  # libpng cannot write an image with a longer side.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "HEIF")
 _HEIC_SUFFIXES = {".heic", ".heif"}
 SUFFIXES = _HEIC_SUFFIXES | {
@@ -32,19 +32,19 @@ SUFFIXES = _HEIC_SUFFIXES | {
 }
 _UNREAD_SUFFIXES = {".jp2", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2", ".psd", ".exr"}
 _SOFTWARE = "cosodrt"
-_PNG_HEADER = 33  # bytes, to the end of the chunk that must come first
+_PNG_HEADER = 33  # The signature and the header chunk, which must come first in a PNG file, take this many bytes.
 _MOST_PNG_TEXT = 256 << 20  # In bytes. Photoshop can write over 100 MB of a file's history into it.
 # Pillow holds an image in blocks of 16 MB. The C library keeps freed blocks of up to 32 MB for the thread that used
 # them, so each thread would go on holding the memory of its largest image.
 _PILLOW_BLOCK = 64 << 20
 _HUGE_PIXELS = 32_000_000
 _JPEG_SUFFIXES = (".jpg", ".jpeg")
-_OVERSAMPLING = 2  # a reduced JPEG keeps this many pixels per needed one, for the antialiasing filter
+_OVERSAMPLING = 2  # A JPEG that is decoded at reduced size keeps this many times the needed side, for antialiasing.
 
 
 @dataclass(frozen=True)
-class Encoded:
-    """The bytes of an image file, with a name for messages."""
+class EncodedImage:
+    """The bytes of an image file in memory, with a name to use in error messages."""
 
     data: bytes
     name: str
@@ -53,18 +53,25 @@ class Encoded:
         return self.name
 
 
-Source = str | os.PathLike[str] | Encoded
+ImageSource = str | os.PathLike[str] | EncodedImage
+"""An image file, given by its path or as its bytes."""
 
 
 class Photo(NamedTuple):
+    """A decoded photograph."""
+
     pixels: np.ndarray
-    """H×W×3 RGB uint8, upright; smaller than `size` if the file was decoded reduced."""
+    """The upright H×W×3 RGB uint8 pixels. They are fewer than `size` says if the file was decoded at reduced size."""
     size: Size
-    """The upright size of the whole image."""
+    """The height and width of the upright image at full resolution."""
 
 
 def is_image(path: Path) -> bool:
-    """Whether a folder's entry counts as an image. A broken link does, so that it is reported."""
+    """Tell whether a folder's entry counts as an image, by its extension or else by its first bytes.
+
+    A broken link with an image's extension counts, so that reading it reports the fault. Hidden files do not count. A
+    known format that cannot be read, such as camera raw, is skipped with a warning.
+    """
     if path.name.startswith(".") or path.is_dir():
         return False
     if (suffix := path.suffix.lower()) in _UNREAD_SUFFIXES:
@@ -80,16 +87,17 @@ def _starts_like_a_photograph(path: Path) -> bool:
             return True
     except Image.DecompressionBombError:
         return True
-    except Exception:  # Pillow's readers raise many types on damaged data
+    except Exception:  # Pillow's readers raise many types of exception on damaged data.
         return False
 
 
 def list_images(folder: Path) -> list[Path]:
+    """Return the image files directly inside a folder, sorted by name. `is_image` decides which files count."""
     return sorted(filter(is_image, folder.iterdir()))
 
 
 def list_folders(folder: Path) -> list[Path]:
-    """Subfolders, without the hidden ones and those that archivers and file servers add."""
+    """Return the sorted subfolders, without the hidden ones and those that archivers and file servers add."""
     return sorted(
         path
         for path in folder.iterdir()
@@ -98,6 +106,7 @@ def list_folders(folder: Path) -> list[Path]:
 
 
 def check_pixel_count(size: Size, name: object) -> None:
+    """Raise an InputError that mentions `name` if an image of this size exceeds `MAX_PIXELS` or `MAX_SIDE`."""
     if size[0] * size[1] > MAX_PIXELS:
         raise InputError(
             f"{name} has {size[1]}×{size[0]} pixels; the limit is {MAX_PIXELS // 10**6} megapixels. "
@@ -109,7 +118,7 @@ def check_pixel_count(size: Size, name: object) -> None:
 
 @functools.cache
 def _formats() -> list[str]:
-    """Pillow's decoders for photographs. Others, such as EPS, can start external programs."""
+    """Set Pillow up, and return the formats that it may decode. Others, such as EPS, can start external programs."""
     if extras.installed("pillow_heif"):
         extras.require("pillow_heif", "heic", "Reading HEIC").register_heif_opener()
     # By default Pillow takes a PNG with more than a megabyte of compressed text for an attack.
@@ -120,20 +129,34 @@ def _formats() -> list[str]:
     return [name for name in _FORMATS if name in Image.OPEN]
 
 
-def _open_file(source: Source) -> IO[bytes]:
-    """Pillow gets an open file, because given a path it maps an uncompressed TIFF and scrambles one on its side."""
-    if isinstance(source, Encoded):
+def _open_file(source: ImageSource) -> IO[bytes]:
+    """Open the file for Pillow, which must not be given a path.
+
+    Given a path, Pillow maps an uncompressed TIFF into memory, and scrambles it if it is stored rotated.
+    """
+    if isinstance(source, EncodedImage):
         return io.BytesIO(source.data)
     if str(source).lower().endswith(_JPEG_SUFFIXES):
-        # One read in place of several, as a thread has to queue for the interpreter's lock again after each.
+        # The file is read in one call, because a thread has to wait for the GIL again after each read.
         with io.FileIO(source) as file:
             return io.BytesIO(file.readall())
     return Path(source).open("rb")
 
 
 @contextmanager
-def opened(source: Source) -> Iterator[ImageFile.ImageFile]:
-    """An image of which only the header has been read. Any failure inside the block names the file."""
+def opened(source: ImageSource) -> Iterator[ImageFile.ImageFile]:
+    """Open an image and read only its header.
+
+    Args:
+        source: A path, or a file's bytes.
+
+    Yields:
+        The Pillow image, whose pixels are not decoded yet.
+
+    Raises:
+        InputError: The file is unreadable or too large. A failure inside the `with` block is reported in the same way,
+            with the file's name.
+    """
     try:
         with _open_file(source) as file, Image.open(file, formats=_formats()) as image:
             check_pixel_count((image.height, image.width), source)
@@ -150,22 +173,34 @@ def opened(source: Source) -> Iterator[ImageFile.ImageFile]:
         raise InputError(
             f"{source} is not a readable image; expected JPEG, PNG, WebP, TIFF or BMP. Replace or remove it."
         ) from error
-    except Exception as error:  # Pillow's decoders raise many types on damaged data
+    except Exception as error:  # Pillow's decoders raise many types of exception on damaged data.
         if memory.is_exhausted(error):
             raise memory.exhausted_by(source) from error
         raise InputError(f"Cannot read {source}: {first_line(error)}. Replace or remove it.") from error
 
 
 @contextmanager
-def decoded(source: Source) -> Iterator[Image.Image | DeepImage]:
-    """Yield a file's upright image in its own mode. Other large images wait while the block holds this one."""
+def decoded(source: ImageSource) -> Iterator[Image.Image | DeepImage]:
+    """Decode an image without converting its colours or its bit depth.
+
+    The image counts against the process's memory budget until the `with` block ends, so threads that need other large
+    images may have to wait.
+
+    Args:
+        source: A path, or a file's bytes.
+
+    Yields:
+        The upright image. It is a `DeepImage` if it has more than 8 bits a sample, and otherwise a Pillow image.
+    """
     with opened(source) as image, memory.room_for(image.width * image.height):
         yield decoding.load(image, source)
 
 
-def upright_size(source: Source) -> Size:
+def upright_size(source: ImageSource) -> Size:
+    """Return an image file's height and width after its EXIF orientation is applied."""
     with opened(source) as image:
-        if image.format == "TIFF":  # Versions of Pillow differ in whether they turn its size before it is loaded.
+        # Versions of Pillow differ in whether they apply the orientation to the size before loading.
+        if image.format == "TIFF":
             image.load()
         return (image.width, image.height) if decoding.is_sideways(image) else (image.height, image.width)
 
@@ -177,14 +212,24 @@ def _to_8_bits(image: Image.Image | DeepImage, name: object, bit_depth: int | No
 
 
 def to_rgb(image: Image.Image, name: object, bit_depth: int | None = None) -> np.ndarray:
-    """Return H×W×3 uint8 pixels as a viewer shows them: in sRGB, with transparent parts laid on white."""
+    """Convert a Pillow image to the pixels that a viewer shows: in sRGB, with transparent parts laid on white.
+
+    Args:
+        image: An image of any mode. Its EXIF orientation is not applied.
+        name: What to call the image in an error message.
+        bit_depth: How many bits hold the picture, if the image has more than 8.
+
+    Returns:
+        An H×W×3 RGB uint8 array.
+    """
     return colours.to_srgb(_to_8_bits(image, name, bit_depth))
 
 
 def _to_photo(image: Image.Image, needed: Size | None) -> Photo:
-    """Convert an upright 8-bit image. A huge one is narrowed band by band, so that it is never in memory twice.
+    """Convert an upright 8-bit image to a `Photo`.
 
-    Averaging along the rows now, and along the columns later, gives what averaging areas would.
+    If the caller needs only a small size, a huge image is downscaled in width one band of rows at a time, so that it is
+    never in memory twice. Averaging along the rows now, and along the columns later, equals area averaging.
     """
     size = image.height, image.width
     if needed is None or image.height * image.width <= _HUGE_PIXELS:
@@ -194,13 +239,19 @@ def _to_photo(image: Image.Image, needed: Size | None) -> Photo:
     return Photo(np.concatenate(bands), size)
 
 
-def read_photo(source: Source, needed: Size | None = None, bit_depth: int | None = None) -> Photo:
+def read_photo(source: ImageSource, needed: Size | None = None, bit_depth: int | None = None) -> Photo:
     """Read a photograph as upright RGB pixels.
 
     Args:
         source: A path, or a file's bytes.
         needed: If given, the size that the caller will downscale it to. A large file may then give fewer pixels.
         bit_depth: How many bits hold the picture, if the file has more than 8. By default, all that it declares.
+
+    Returns:
+        The sRGB pixels, with transparent parts laid on white, and the size of the image at full resolution.
+
+    Raises:
+        InputError: The file is unreadable or too large, or seems to use fewer bits than it declares.
     """
     with opened(source) as image:
         width, height = image.size
@@ -218,13 +269,21 @@ def read_photo(source: Source, needed: Size | None = None, bit_depth: int | None
 
 @functools.cache
 def _signature() -> bytes:
+    """Return the PNG text chunk that names cosodrt as the software that wrote a file."""
     PngImagePlugin.putchunk(chunk := io.BytesIO(), b"tEXt", f"Software\0{_SOFTWARE}".encode())
     return chunk.getvalue()
 
 
 def encode_png(pixels: np.ndarray) -> bytes:
-    """A PNG file of a grey, RGB or RGBA uint8 array, compressed for speed and signed as ours."""
-    cv2 = opencv()  # twice as fast as Pillow, which tries five filters on each row
+    """Encode an image as PNG, with fast compression and a text chunk that names cosodrt as its writer.
+
+    Args:
+        pixels: A uint8 array that is H×W for grey, H×W×3 for RGB or H×W×4 for RGBA.
+
+    Returns:
+        The bytes of the file.
+    """
+    cv2 = opencv()  # OpenCV is twice as fast here as Pillow, which tries five filters on each row.
     if pixels.ndim == 3:
         pixels = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR if pixels.shape[2] == 3 else cv2.COLOR_RGBA2BGRA)
     plain = cv2.imencode(".png", pixels)[1].data

@@ -1,4 +1,4 @@
-"""Reading masks and saliency maps however they were saved, and finding the one that goes with a file."""
+"""Reading masks and saliency maps however they were saved, and pairing them with images by file name."""
 
 import unicodedata
 from collections import Counter, defaultdict
@@ -10,25 +10,34 @@ import numpy as np
 from PIL import Image
 
 from cosodrt import images
-from cosodrt.errors import InputError, some
+from cosodrt.errors import InputError, first_few
 from cosodrt.io import depth
 from cosodrt.io.depth import DeepImage
 
 FOREGROUND_ABOVE = 128
 """A mask's pixel belongs to the object if its value is above this."""
 
-_CHANNEL_NOISE = 24  # lossy formats leave the channels of a grey pixel this far apart at most
+_CHANNEL_NOISE = 24  # Lossy compression moves the channels of a grey pixel at most this far apart.
 _MOST_CLASSES = 100  # One image shows no more classes than this, and a gradient has more levels.
 _MID_GREYS = (127, 128)  # A trimap has one of these around its object.
-_LISTED = 100
+_MOST_LISTED_LINES = 100  # A message lists at most this many lines.
 _SAVE_AS_BINARY = "Save it with the object white and the rest black."
 
 
-def read_mask(source: images.Source) -> np.ndarray:
-    """An upright H×W uint8 mask: 0 for background, 255 for the object, soft edges in between.
+def read_mask(source: images.ImageSource) -> np.ndarray:
+    """Read a ground-truth mask.
 
     Black plus one other value or colour is a binary mask, whatever that value is. A map of class numbers is refused,
     because nothing in it says which classes are the object.
+
+    Args:
+        source: A path, or a file's bytes.
+
+    Returns:
+        The upright H×W uint8 mask. It is 0 for the background and 255 for the object, with soft edges in between.
+
+    Raises:
+        InputError: The file is unreadable, or holds class numbers or several colours.
     """
     values, white = _read_grey(source)
     if _is_binary(values):
@@ -42,18 +51,27 @@ def read_mask(source: images.Source) -> np.ndarray:
     if _holds_classes(values if white > 255 else grey):
         *lower, highest = (f"{value:g}" for value in np.unique(values))
         raise InputError(
-            f"{source} holds {some(lower, 8)} and {highest}, like class numbers with {highest} for pixels to ignore; "
-            f"expected just one value for the object. {_SAVE_AS_BINARY}"
+            f"{source} holds {first_few(lower, 8)} and {highest}, like class numbers with {highest} for pixels to "
+            f"ignore; expected just one value for the object. {_SAVE_AS_BINARY}"
         )
     return grey
 
 
-def read_map(source: images.Source, bit_depth: int | None = None, *, as_prior: bool = False) -> np.ndarray:
-    """An upright H×W uint8 saliency map. One that holds just 0 and 1 is binary, and gives 0 and 255.
+def read_map(source: images.ImageSource, bit_depth: int | None = None, *, as_prior: bool = False) -> np.ndarray:
+    """Read a saliency map. A map that holds just 0 and 1 is taken to be binary, and gives 0 and 255.
 
-    `bit_depth` states how many bits hold the map, if its file has more than 8. Without it, values of 255 or less in
-    such a file are kept as they are, which is right at any depth for scoring, as that stretches each map. A prior's
-    levels count as they are, so `as_prior` refuses such a file.
+    Args:
+        source: A path, or a file's bytes.
+        bit_depth: How many bits hold the map, if its file has more than 8. Without it, such a file whose values are all
+            255 or less is read unscaled. That is right for scoring at any depth, because scoring stretches each map to
+            the full range.
+        as_prior: Refuse such a file instead. A prior is not stretched, so its true depth must be known.
+
+    Returns:
+        The upright H×W uint8 map.
+
+    Raises:
+        InputError: The file is unreadable, has several colours, or seems to use fewer bits than it declares.
     """
     values, white = _read_grey(source)
     peak = values.max()
@@ -68,6 +86,7 @@ def read_map(source: images.Source, bit_depth: int | None = None, *, as_prior: b
 
 
 def _is_binary(values: np.ndarray) -> bool:
+    """Tell whether all the values other than 0 are equal."""
     return np.count_nonzero(values) == np.count_nonzero(values == values.max()) or not values.any()
 
 
@@ -80,10 +99,10 @@ def _contacts(first: np.ndarray, second: np.ndarray) -> int:
 
 
 def _holds_classes(values: np.ndarray) -> bool:
-    """Whether the values between 0 and the peak are class numbers, rather than a soft edge or a JPEG's noise.
+    """Tell whether the values between 0 and the maximum are class numbers, rather than a soft edge or JPEG noise.
 
-    The levels of a soft edge are thin lines that lead from the background up to the object. A class covers an area,
-    or else is so thin that the rim to ignore nearly cuts it off from the background.
+    The levels of a soft edge are thin lines that lead from the background up to the object. A class either covers an
+    area, or is so thin that its outline, which has the "ignore" value, nearly cuts it off from the background.
     """
     peak = values.max()
     background, brightest = values == 0, values == peak
@@ -108,13 +127,13 @@ def _holds_classes(values: np.ndarray) -> bool:
 
 
 def _to_8_bits(values: np.ndarray, white: int) -> np.ndarray:
-    """Scale by `white`. Programs often save 8-bit values in a wider type, and those are kept as they are."""
+    """Scale values so that `white` becomes 255. 8-bit values that were saved in a wider type are kept as they are."""
     if values.dtype == np.uint8:
         return values
     return depth.scale(values, 255 if white > 255 and values.max() <= 255 else white)
 
 
-def _read_grey(source: images.Source) -> tuple[np.ndarray, int]:
+def _read_grey(source: images.ImageSource) -> tuple[np.ndarray, int]:
     """Return a file's grey values with all their bits, and the value of white."""
     with images.decoded(source) as image:
         if isinstance(image, DeepImage):
@@ -142,14 +161,14 @@ def _grey_of_image(image: Image.Image, name: object) -> np.ndarray:
     if image.mode in ("1", "L"):
         return np.array(image if image.mode == "L" else image.convert("L"))
     if image.mode == "P" and not image.has_transparency_data and not any(image.getpalette() or ()):
-        return np.array(image)  # saved with no colours, so the indices are the values
+        return np.array(image)  # The palette has no colours, so the indices themselves are the values.
     if image.has_transparency_data:
         return _grey_of_layer(image.convert("RGBA"), name)
     return _grey_of_colours(image if image.mode == "RGB" else image.convert("RGB"), name)
 
 
 def _grey_of_colours(image: Image.Image, name: object) -> np.ndarray:
-    """The brightest channel of a picture in grey, or in one colour on black."""
+    """Return the brightest channel of a picture that is grey, or one colour on black. Refuse any other picture."""
     red, green, blue = channels = [np.asarray(image.getchannel(band)) for band in "RGB"]
     grey = np.maximum(np.maximum(red, green), blue)
     for channel in channels:
@@ -164,63 +183,95 @@ def _grey_of_colours(image: Image.Image, name: object) -> np.ndarray:
 
 
 def _grey_of_layer(image: Image.Image, name: object) -> np.ndarray:
-    """Transparent parts are background. Where all that shows is one colour, opacity draws the shape."""
+    """Return the grey values of an RGBA image, in which transparent parts count as background.
+
+    If all the visible pixels have one colour, the alpha channel is the mask.
+    """
     alpha = np.array(image.getchannel("A"))
     grey = _grey_of_colours(image, name)
     if alpha.min() == 255:
         return grey
-    if not alpha.any():  # an unused fourth channel, or an empty layer
+    if not alpha.any():  # Either the alpha channel is unused, or the layer is empty.
         return grey if np.ptp(grey) else alpha
     return np.minimum(grey, alpha) if np.ptp(grey[alpha > 0]) else alpha
 
 
-def fold(name: str) -> str:
-    """A name without the differences of letter case and Unicode form that file systems introduce."""
+def normalise_name(name: str) -> str:
+    """Return a name without the differences of letter case and Unicode form that file systems introduce."""
     return unicodedata.normalize("NFC", name).casefold()
 
 
-def listing(lines: Sequence[object]) -> str:
-    """An indented list to end a message with, cut short where it would flood a terminal."""
-    rest = [f"and {len(lines) - _LISTED} more"] if len(lines) > _LISTED else []
-    return "".join(f"\n  {line}" for line in (*lines[:_LISTED], *rest))
+def indented_list(lines: Sequence[object]) -> str:
+    """Format an indented list to end a message with. It is cut short where it would flood a terminal."""
+    rest = [f"and {len(lines) - _MOST_LISTED_LINES} more"] if len(lines) > _MOST_LISTED_LINES else []
+    return "".join(f"\n  {line}" for line in (*lines[:_MOST_LISTED_LINES], *rest))
 
 
-def namesakes(
+def match_by_name(
     paths: Iterable[Path], candidates: Iterable[Path], name: Callable[[Path], str] = attrgetter("stem")
 ) -> dict[Path, list[Path]]:
-    """For each path, the candidates of the same name; failing those, of that name in another case."""
+    """Find the candidates that have the same name as each path.
+
+    Args:
+        paths: The files or folders to find matches for.
+        candidates: The files or folders to choose from.
+        name: A function that gives the name to compare. By default, that is the stem.
+
+    Returns:
+        For each path, the candidates with exactly its name or, if there are none, those whose names differ only in
+        letter case or Unicode form. The list may be empty.
+    """
     by_name = defaultdict(list)
     for candidate in candidates:
-        by_name[fold(name(candidate))].append(candidate)
+        by_name[normalise_name(name(candidate))].append(candidate)
     found = {}
     for path in paths:
-        alike = by_name[fold(name(path))]
+        alike = by_name[normalise_name(name(path))]
         found[path] = [candidate for candidate in alike if name(candidate) == name(path)] or alike
     return found
 
 
-def sole_partners(found: dict[Path, list[Path]], kind: str, folder: Path) -> dict[Path, Path]:
-    """Require that each path has one partner, all its own. `kind` names the partners in the error."""
-    claims = Counter(partner for partners in found.values() for partner in partners)
+def require_unique_matches(found: dict[Path, list[Path]], what: str, folder: Path) -> dict[Path, Path]:
+    """Return each path's only match, or raise an InputError that lists those with none, several or a shared one.
+
+    Args:
+        found: The result of `match_by_name`.
+        what: What the error calls a match, such as "mask".
+        folder: The folder that was searched, for the error.
+    """
+    claims = Counter(match for matches in found.values() for match in matches)
     faults = []
-    for path, partners in found.items():
-        if not partners:
-            faults.append(f"{path}: no {kind}")
-        elif len(partners) > 1:
-            faults.append(f"{path}: could be {' or '.join(map(str, partners))}")
-        elif claims[partners[0]] > 1:
-            faults.append(f"{path}: shares {partners[0].name} with another of its name")
+    for path, matches in found.items():
+        if not matches:
+            faults.append(f"{path}: no {what}")
+        elif len(matches) > 1:
+            faults.append(f"{path}: could be {' or '.join(map(str, matches))}")
+        elif claims[matches[0]] > 1:
+            faults.append(f"{path}: shares {matches[0].name} with another of its name")
     if faults:
         raise InputError(
-            f"Expected exactly one {kind} of the same name in {folder} for each of these "
-            f"({len(faults)} of {len(found)}). Add what is missing, and rename or remove doubles:" + listing(faults)
+            f"Expected exactly one {what} of the same name in {folder} for each of these "
+            f"({len(faults)} of {len(found)}). Add what is missing, and rename or remove doubles:"
+            + indented_list(faults)
         )
-    return {path: partners[0] for path, partners in found.items()}
+    return {path: matches[0] for path, matches in found.items()}
 
 
-def pair_by_stem(files: Sequence[Path], folder: Path, kind: str = "mask") -> list[Path]:
-    """For each file, the image in `folder` with its stem, in any letter case and with any extension."""
+def pair_by_stem(files: Sequence[Path], folder: Path, what: str = "mask") -> list[Path]:
+    """Find the mask or map of each file: the image with the same stem, in any letter case and with any extension.
+
+    Args:
+        files: The files to pair.
+        folder: The folder that holds their masks or maps.
+        what: What an error calls the images in `folder`.
+
+    Returns:
+        One path in `folder` for each file, in the order of `files`.
+
+    Raises:
+        InputError: A file has no match or several, or shares its match with another file.
+    """
     if not folder.is_dir():
-        raise InputError(f"{folder} is not a folder; expected one with a {kind} for each image.")
-    partners = sole_partners(namesakes(files, images.list_images(folder)), kind, folder)
-    return [partners[file] for file in files]
+        raise InputError(f"{folder} is not a folder; expected one with a {what} for each image.")
+    matches = require_unique_matches(match_by_name(files, images.list_images(folder)), what, folder)
+    return [matches[file] for file in files]

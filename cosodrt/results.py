@@ -1,7 +1,7 @@
-"""What people make from a map: masks, boxes, crops, overlays, cut-outs and contact sheets.
+"""Turning a saliency map into masks, boxes, crops, overlays, cut-outs and contact sheets.
 
-An `image` is a path, a Pillow image or an H×W×3 RGB uint8 array. A `saliency` map is H×W uint8, at the
-upright image's size. Arrays are on the host.
+In every function, `image` is a path, a Pillow image or an H×W×3 RGB uint8 array, and `saliency` is its H×W uint8 map,
+at the size of the upright image. All arrays are NumPy arrays on the host.
 """
 
 from collections.abc import Sequence
@@ -14,15 +14,16 @@ from cosodrt import images
 from cosodrt.errors import InputError
 from cosodrt.runtime.stages import EMPTY_SHARE
 
-Picture = images.Source | Image.Image | np.ndarray
+ImageLike = images.ImageSource | Image.Image | np.ndarray
 MARGIN = 60
+"""The default number of pixels that a crop keeps around the box."""
 _TINT = (0, 255, 120)
 _TILE, _GAP, _COLUMNS = 200, 4, 8
 _BAND_PIXELS = 1 << 22  # Pillow works on copies, so a larger picture is tinted in bands of rows.
 
 
 class Box(NamedTuple):
-    """In the upright image's pixels. `right` and `bottom` are just outside, as in a slice."""
+    """A bounding box in the upright image's pixels. `right` and `bottom` are exclusive, as in a slice."""
 
     left: int
     top: int
@@ -37,7 +38,8 @@ def _checked(saliency: np.ndarray) -> np.ndarray:
     return saliency
 
 
-def _pixels(image: Picture, saliency: np.ndarray) -> np.ndarray:
+def _pixels(image: ImageLike, saliency: np.ndarray) -> np.ndarray:
+    """Return the image as an RGB array, after checking that it has the size of its map."""
     if isinstance(image, Image.Image):
         image = images.to_rgb(image, "The image")
     pixels = image if isinstance(image, np.ndarray) else images.read_photo(image).pixels
@@ -50,14 +52,28 @@ def _pixels(image: Picture, saliency: np.ndarray) -> np.ndarray:
 
 
 def mask(saliency: np.ndarray) -> np.ndarray:
-    """255 where the map is above 127, and 0 elsewhere."""
+    """Threshold a map.
+
+    Args:
+        saliency: An H×W uint8 map.
+
+    Returns:
+        An H×W uint8 mask that is 255 where the map is above 127, and 0 elsewhere.
+    """
     inside = (_checked(saliency) > 127).view(np.uint8)
     inside *= 255
     return inside
 
 
 def box(saliency: np.ndarray) -> Box | None:
-    """The tightest box around the mask; None for an empty map."""
+    """Find the tightest box around the pixels that are above 127.
+
+    Args:
+        saliency: An H×W uint8 map.
+
+    Returns:
+        The box, or None if the map is empty, which means that less than 0.5 % of its pixels are above 127.
+    """
     inside = mask(saliency)
     if np.count_nonzero(inside) < EMPTY_SHARE * inside.size:
         return None
@@ -65,8 +81,17 @@ def box(saliency: np.ndarray) -> Box | None:
     return Box(int(columns[0]), int(rows[0]), int(columns[-1]) + 1, int(rows[-1]) + 1)
 
 
-def crop(image: Picture, saliency: np.ndarray, margin: int = MARGIN) -> np.ndarray | None:
-    """The box plus a margin, as far as the image reaches; None for an empty map."""
+def crop(image: ImageLike, saliency: np.ndarray, margin: int = MARGIN) -> np.ndarray | None:
+    """Crop an image to the object's box.
+
+    Args:
+        image: The image that the map was made from.
+        saliency: Its H×W uint8 map.
+        margin: How many pixels to keep on each side of the box, as far as the image reaches.
+
+    Returns:
+        A new RGB uint8 array, or None if the map is empty.
+    """
     if margin < 0:
         raise InputError(f"The margin is {margin}; expected 0 or more pixels.")
     if (found := box(saliency)) is None:
@@ -75,19 +100,34 @@ def crop(image: Picture, saliency: np.ndarray, margin: int = MARGIN) -> np.ndarr
     return _pixels(image, saliency)[rows, max(found.left - margin, 0) : found.right + margin].copy()
 
 
-def cutout(image: Picture, saliency: np.ndarray) -> np.ndarray:
-    """RGBA, with the map as the opacity inside the mask.
+def cutout(image: ImageLike, saliency: np.ndarray) -> np.ndarray:
+    """Cut the object out of an image.
 
-    Every pixel outside the mask is transparent black. Even a faint one would keep its whole colour in the file, from
-    where anyone could bring the background back.
+    Every pixel outside the mask becomes transparent black. Even a nearly transparent pixel would keep its whole colour
+    in the file, and anyone could recover the background from it.
+
+    Args:
+        image: The image that the map was made from.
+        saliency: Its H×W uint8 map.
+
+    Returns:
+        An H×W×4 RGBA uint8 array, whose opacity inside the mask is the map.
     """
     layer = np.dstack([_pixels(image, saliency), saliency])
     layer &= mask(saliency)[..., None]
     return layer
 
 
-def overlay(image: Picture, saliency: np.ndarray) -> np.ndarray:
-    """The image with the object tinted green."""
+def overlay(image: ImageLike, saliency: np.ndarray) -> np.ndarray:
+    """Tint the object green.
+
+    Args:
+        image: The image that the map was made from.
+        saliency: Its H×W uint8 map. The higher the value, the stronger the tint.
+
+    Returns:
+        A new H×W×3 RGB uint8 array.
+    """
     pixels = _pixels(image, saliency)
     tinted, rows = np.empty(pixels.shape, np.uint8), _BAND_PIXELS // saliency.shape[1] or 1
     for top in range(0, len(pixels), rows):
@@ -97,8 +137,8 @@ def overlay(image: Picture, saliency: np.ndarray) -> np.ndarray:
     return tinted
 
 
-def sheet_column(image: Picture, saliency: np.ndarray) -> np.ndarray:
-    """A small picture of the image above its map."""
+def sheet_column(image: ImageLike, saliency: np.ndarray) -> np.ndarray:
+    """Return one image's part of a contact sheet: an RGB array with a thumbnail of the image above one of its map."""
     column = Image.new("RGB", (_TILE + _GAP, 2 * (_TILE + _GAP)), "white")
     for row, pixels in enumerate((_pixels(image, saliency), saliency)):
         scale = _TILE / max(saliency.shape)
@@ -109,6 +149,7 @@ def sheet_column(image: Picture, saliency: np.ndarray) -> np.ndarray:
 
 
 def join_columns(columns: Sequence[np.ndarray]) -> np.ndarray:
+    """Arrange the results of `sheet_column` eight to a row, and return the sheet as an RGB array."""
     if not columns:
         raise InputError("A contact sheet needs at least one image.")
     width = min(len(columns), _COLUMNS)
@@ -116,8 +157,16 @@ def join_columns(columns: Sequence[np.ndarray]) -> np.ndarray:
     return np.vstack([np.hstack(padded[start : start + width]) for start in range(0, len(padded), width)])
 
 
-def contact_sheet(frames: Sequence[Picture], maps: Sequence[np.ndarray]) -> np.ndarray:
-    """Each image above its map, eight to a row."""
+def contact_sheet(frames: Sequence[ImageLike], maps: Sequence[np.ndarray]) -> np.ndarray:
+    """Draw a contact sheet, which shows a thumbnail of each image above one of its map, eight to a row.
+
+    Args:
+        frames: The images.
+        maps: One H×W uint8 map for each image.
+
+    Returns:
+        The sheet as an RGB uint8 array.
+    """
     if len(frames) != len(maps):
         raise InputError(f"There are {len(maps)} maps for {len(frames)} images; give one for each.")
     return join_columns(list(map(sheet_column, frames, maps)))

@@ -6,7 +6,7 @@ import cv2
 import tifffile
 from PIL import PngImagePlugin
 
-from cosodrt.images import Encoded
+from cosodrt.images import EncodedImage
 
 
 def png(samples, **chunks):
@@ -16,16 +16,16 @@ def png(samples, **chunks):
     plain, added = cv2.imencode(".png", samples)[1].tobytes(), io.BytesIO()
     for name, content in chunks.items():
         PngImagePlugin.putchunk(added, name.encode(), content)
-    return Encoded(plain[:33] + added.getvalue() + plain[33:], "deep.png")
+    return EncodedImage(plain[:33] + added.getvalue() + plain[33:], "deep.png")
 
 
 def tiff(samples, **options):
     if samples.ndim == 3:
         options.setdefault("photometric", "rgb")
     tifffile.imwrite(buffer := io.BytesIO(), samples, **options)
-    return Encoded(buffer.getvalue(), "deep.tif")
+    return EncodedImage(buffer.getvalue(), "deep.tif")
 
 
 def netpbm(samples, white=65535):
     header = f"P{5 if samples.ndim == 2 else 6} {samples.shape[1]} {samples.shape[0]} {white}\n"
-    return Encoded(header.encode() + samples.astype(">u2").tobytes(), "deep.ppm")
+    return EncodedImage(header.encode() + samples.astype(">u2").tobytes(), "deep.ppm")

@@ -29,7 +29,7 @@ def clean(cups):
 def saved(image, kind, **options):
     buffer = io.BytesIO()
     image.save(buffer, kind, **options)
-    return images.Encoded(buffer.getvalue(), "photo.jpg")
+    return images.EncodedImage(buffer.getvalue(), "photo.jpg")
 
 
 def error(found, expected):
@@ -66,7 +66,7 @@ def test_a_jpeg_has_the_same_pixels_whichever_library_decodes_it(clean, mode, op
     """Bytes after its end, as phones append, send a JPEG to Pillow instead of OpenCV."""
     plain = saved(clean.crop((0, 0, 397, 263)).convert(mode), "JPEG", **options)
     found = images.read_photo(plain, needed)
-    expected = images.read_photo(images.Encoded(plain.data + b"a short film", "motion.jpg"), needed)
+    expected = images.read_photo(images.EncodedImage(plain.data + b"a short film", "motion.jpg"), needed)
     assert found.size == expected.size == (263, 397)
     np.testing.assert_array_equal(found.pixels, expected.pixels)
 
@@ -180,14 +180,14 @@ def test_too_many_pixels_are_refused_from_the_header(side):
     data[16:24] = struct.pack(">II", side, side)
     data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
     with pytest.raises(InputError, match=r"huge\.png .*160 megapixels"):
-        images.read_photo(images.Encoded(bytes(data), "huge.png"))
+        images.read_photo(images.EncodedImage(bytes(data), "huge.png"))
 
 
 @given(share=st.floats(0, 0.9), kind=st.sampled_from(["JPEG", "PNG", "WEBP", "BMP"]))
 def test_a_truncated_file_is_an_error_that_names_it(clean, share, kind):
     data = saved(clean.reduce(4), kind).data
     with pytest.raises(InputError, match=r"cut\.jpg"):
-        images.read_photo(images.Encoded(data[: int(share * len(data))], "cut.jpg"))
+        images.read_photo(images.EncodedImage(data[: int(share * len(data))], "cut.jpg"))
 
 
 def test_listing_passes_over_what_is_no_photograph(tmp_path):

@@ -9,8 +9,8 @@ from hypothesis.extra.numpy import arrays
 from PIL import ExifTags, Image
 
 from cosodrt.errors import InputError
-from cosodrt.images import Encoded
-from cosodrt.masks import listing, pair_by_stem, read_map, read_mask
+from cosodrt.images import EncodedImage
+from cosodrt.masks import indented_list, pair_by_stem, read_map, read_mask
 from tests.deep_files import png, tiff
 
 SHAPE = np.tri(5, 7, dtype=bool)
@@ -19,7 +19,7 @@ SHAPE = np.tri(5, 7, dtype=bool)
 def saved(image, format="PNG", **options):
     buffer = io.BytesIO()
     (Image.fromarray(image) if isinstance(image, np.ndarray) else image).save(buffer, format, **options)
-    return Encoded(buffer.getvalue(), "mask")
+    return EncodedImage(buffer.getvalue(), "mask")
 
 
 def painted(shape, background, foreground):
@@ -221,7 +221,7 @@ def test_every_missing_ambiguous_or_shared_partner_is_listed(tmp_path):
 
 
 def test_a_long_list_says_how_much_was_left_out():
-    assert listing(range(103)).endswith("\n  99\n  and 3 more")
+    assert indented_list(range(103)).endswith("\n  99\n  and 3 more")
 
 
 def test_a_border_to_ignore_is_not_taken_for_the_object(tmp_path):

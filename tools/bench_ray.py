@@ -18,7 +18,7 @@ from pathlib import Path
 import cosodrt
 from cosodrt import sample
 from cosodrt.batch.groups import Group, find_groups
-from cosodrt.batch.outputs import Wanted
+from cosodrt.batch.outputs import OutputOptions
 from cosodrt.batch.planning import Task, plan_tasks
 from cosodrt.batch.ray_cluster import connected
 from cosodrt.batch.ray_pool import Pool
@@ -31,7 +31,7 @@ def steady_rate(run: Callable[[Sequence[Task]], Iterable[Outcome]], groups: Sequ
     """Images a second, and the seconds to the first finished group."""
     with tempfile.TemporaryDirectory() as out:
         start, times = time.perf_counter(), []
-        for outcome in run(plan_tasks(groups, Path(out), Wanted())):
+        for outcome in run(plan_tasks(groups, Path(out), OutputOptions())):
             if outcome.report.error:
                 sys.exit(outcome.report.error)
             times.append(time.perf_counter())

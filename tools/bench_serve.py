@@ -63,7 +63,7 @@ def compare(server: Server, options: argparse.Namespace) -> bool:
     pipeline = cosodrt.load(options.bundle, device=options.device)
 
     def local(files: Request) -> list[bytes]:
-        return list(map(images.encode_png, pipeline.predict([images.Encoded(data, "") for data in files])))
+        return list(map(images.encode_png, pipeline.predict([images.EncodedImage(data, "") for data in files])))
 
     runs: list[tuple[str, int, Caller]] = [
         *(("In process", clients, lambda: nullcontext(local)) for clients in (1, CLIENTS)),

@@ -1,1 +1,1 @@
-"""Files to files: which groups there are, what is written for each, and running them."""
+"""Predicting from image files to result files: finding the groups, planning their outputs and running them."""

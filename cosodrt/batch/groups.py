@@ -1,4 +1,4 @@
-"""Which groups the paths on a command line hold."""
+"""Finding the groups of images in the paths on a command line."""
 
 import logging
 import os
@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cosodrt import images
-from cosodrt.errors import InputError, some
+from cosodrt.errors import InputError, first_few
 from cosodrt.io.files import real_path
 from cosodrt.io.ownership import is_ours
-from cosodrt.masks import fold
+from cosodrt.masks import normalise_name
 from cosodrt.runtime.frames import check_group_size
 from cosodrt.video.sources import is_video
 
@@ -20,11 +20,13 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Group:
+    """The image files that are searched together for a common object."""
+
     name: str
-    """The subfolder of its outputs, masks and priors; empty when it is the only group."""
+    """The name of the subfolder for its outputs, masks and priors. It is empty when this is the only group."""
     images: tuple[Path, ...]
     folder: Path | None = None
-    """The folder whose images these are; None if they were named one by one."""
+    """The folder that holds the images, or None if they were named one by one."""
 
     def __post_init__(self) -> None:
         check_group_size(len(self.images))
@@ -34,11 +36,11 @@ class Group:
 
 
 def _few(paths: Sequence[Path]) -> str:
-    return some([path.name for path in paths], 5)
+    return first_few([path.name for path in paths], 5)
 
 
 def _holds_maps(folder: Path) -> bool:
-    """Whether all of its images are ours. A crop among a user's photographs does not make them outputs."""
+    """Tell whether cosodrt wrote all of a folder's images. One crop among a user's photographs is not enough."""
     verdicts = (is_ours(path) for path in folder.iterdir() if path.suffix.lower() in images.SUFFIXES)
     return next(verdicts, False) and all(verdicts)
 
@@ -51,7 +53,7 @@ def _without_outputs(folders: Sequence[Path], out: Path | None) -> list[Path]:
 
 
 def _contents(folder: Path, out: Path | None) -> tuple[list[Path], list[Path]]:
-    """A folder's images and its subfolders, other than those of this run's outputs or an earlier one's."""
+    """Return a folder's images and subfolders, without the output folders of this run or of earlier ones."""
     files, subfolders = images.list_images(folder), _without_outputs(images.list_folders(folder), out)
     if files and subfolders:
         logger.warning(
@@ -77,6 +79,7 @@ def _nothing_in(folder: Path) -> InputError:
 
 
 def _one_each(folders: Sequence[Path], out: Path | None) -> list[Group]:
+    """Make one group of each folder that holds images."""
     groups = []
     for folder in folders:
         if files := _contents(folder, out)[0]:
@@ -90,9 +93,16 @@ def _one_each(folders: Sequence[Path], out: Path | None) -> list[Group]:
 
 
 def find_groups(paths: Sequence[Path], out: Path | None = None, *, skip_unreadable: bool = False) -> list[Group]:
-    """Files are one group, and so is a folder of images. Several folders, or a folder of them, are one each.
+    """Sort the paths on a command line into groups.
 
-    A video among the files is refused, unless there are other files too and unreadable ones will be skipped.
+    Image files are one group, and so is a folder of images. Several folders are one group each, and so are the
+    subfolders of a folder that has no images of its own.
+
+    Args:
+        paths: Either image files or folders.
+        out: The output folder, which is not taken for a group when it lies among the subfolders.
+        skip_unreadable: Whether unreadable files will be skipped. A video is refused unless this is set and there are
+            other files too.
     """
     out = out and real_path(out)
     for path in paths:
@@ -110,7 +120,7 @@ def find_groups(paths: Sequence[Path], out: Path | None = None, *, skip_unreadab
         )
     if len(folders) > 1:
         groups = _one_each(_without_outputs(folders, out) or folders, out)
-        name, count = Counter(fold(group.name) for group in groups).most_common(1)[0]
+        name, count = Counter(normalise_name(group.name) for group in groups).most_common(1)[0]
         if count > 1:
             raise InputError(f"{count} folders are named '{name}' and would share their outputs. Run them separately.")
         return groups
@@ -123,7 +133,7 @@ def find_groups(paths: Sequence[Path], out: Path | None = None, *, skip_unreadab
 def emptied_groups(paths: Sequence[Path], out: Path, groups: Sequence[Group]) -> list[Group]:
     """Find the groups that an earlier run on the same folders may have had, and that now have no images.
 
-    They are known by what `out` holds. Their results would be stale beside the new ones.
+    The candidates are the given folders and the subfolders of `out`. Their results would be stale beside the new ones.
     """
     if not (out.is_dir() and paths[0].is_dir()):
         return []

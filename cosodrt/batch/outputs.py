@@ -1,4 +1,4 @@
-"""The files that belong to a group: their names, and which of those that are there already it supersedes."""
+"""Naming a group's output files, and finding the earlier results that they replace or make stale."""
 
 import os
 from collections import Counter
@@ -10,42 +10,48 @@ from pathlib import Path
 from cosodrt import results
 from cosodrt.batch.groups import Group
 from cosodrt.io.ownership import Claim, read_stamps
-from cosodrt.masks import fold
+from cosodrt.masks import normalise_name
 
 PICTURES = ("masks", "overlays", "cutouts", "crops")
+"""The pictures that can be made for each image besides its map. Each name is also that of a subfolder."""
 SHEETS = "sheets"
 SUBFOLDERS = (*PICTURES, SHEETS)
 BOXES = "boxes.json"
 SHEET_IMAGES = 64
+"""The most images on one contact sheet."""
 
 
 @dataclass(frozen=True)
-class Wanted:
+class OutputOptions:
     """What to write besides the maps."""
 
     pictures: tuple[str, ...] = ()
-    """Some of `PICTURES`; each goes to a subfolder of that name."""
+    """The names from `PICTURES` to write. Each goes to a subfolder of that name."""
     boxes: bool = False
     sheets: bool = False
     margin: int = results.MARGIN
+    """The number of pixels that a crop keeps around the box."""
 
     def subfolders(self) -> tuple[str, ...]:
         return (*self.pictures, SHEETS) if self.sheets else self.pictures
 
 
 def output_names(files: Sequence[Path]) -> list[str]:
-    """`stem.png`. Files that would share it, on any file system, keep their extension, then get a number."""
-    stems = Counter(fold(file.stem) for file in files)
+    """Return the output name of each file, which is normally `<stem>.png`.
+
+    Files whose names would collide on some file system keep their extension, and get a number if they still collide.
+    """
+    stems = Counter(normalise_name(file.stem) for file in files)
     taken = {stem for stem, count in stems.items() if count == 1}
     names = []
     for file in files:
         name, number = file.stem, 1
-        if stems[fold(name)] > 1:
+        if stems[normalise_name(name)] > 1:
             name = file.name
-            while fold(name) in taken:
+            while normalise_name(name) in taken:
                 number += 1
                 name = f"{file.name}-{number}"
-            taken.add(fold(name))
+            taken.add(normalise_name(name))
         names.append(f"{name}.png")
     return names
 
@@ -63,11 +69,14 @@ def _names_in(folder: str) -> list[str]:
 
 @dataclass(frozen=True)
 class Outputs:
-    """Paths are plain strings here: making a `Path` for each file would take longer than writing it."""
+    """The output files of one group.
+
+    Their paths are plain strings, because making a `Path` for each file would take longer than writing it.
+    """
 
     group: Group
     folder: Path
-    wanted: Wanted
+    wanted: OutputOptions
     claim: Claim
     inputs_inside: frozenset[str] = frozenset()
     """The run's inputs that lie among these outputs. They are never removed, even if cosodrt made them."""
@@ -90,11 +99,11 @@ class Outputs:
         return [self.folder, *(self.folder / name for name in self.wanted.subfolders())]
 
     def image_paths(self) -> Iterator[str]:
-        """The files that may be written for single images."""
+        """Yield the paths of the files that may be written for single images."""
         return (self.path(subfolder, name) for subfolder in ("", *self.wanted.pictures) for name in self.names)
 
     def summary_paths(self) -> Iterator[str]:
-        """The files that describe the whole group."""
+        """Yield the paths of the files that describe the whole group, which are the contact sheets and the boxes."""
         if self.wanted.sheets:
             yield from (self.path(SHEETS, sheet_name(n)) for n in range(-(-len(self.names) // SHEET_IMAGES)))
         if self.wanted.boxes:
@@ -105,7 +114,7 @@ class Outputs:
         yield from self.summary_paths()
 
     def _existing(self) -> Iterator[tuple[str, str]]:
-        """The subfolder and the name of each file that could be some run's output, whatever that run asked for."""
+        """Yield the subfolder and name of each file that could be an earlier run's output, whatever its options."""
         top = _names_in(self._prefix or ".")
         yield from (("", name) for name in top if name == BOXES or name.lower().endswith(".png"))
         for subfolder in set(SUBFOLDERS).intersection(top):
@@ -113,16 +122,18 @@ class Outputs:
             yield from ((subfolder, name) for name in names if name.lower().endswith(".png"))
 
     def superseded(self) -> set[str]:
-        """Find the earlier results that this group replaces or makes stale. Raises InputError if it may not do so."""
+        """Return the earlier results that this group replaces or makes stale, or raise an InputError if it may not."""
         places = {self.path(*place): place for place in self._existing()}
         if not (found := read_stamps(places.keys() - self.inputs_inside)):
             return set()
-        planned, names = set(map(fold, self.paths())), set(map(fold, self.names))
+        planned, names = set(map(normalise_name, self.paths())), set(map(normalise_name, self.names))
         summaries = {path for path in found if places[path][0] == SHEETS or places[path][1] == BOXES}
 
         def is_in_the_way(path: str) -> bool:
-            # Another photograph's mask is in the way of a map of that name, even if this run writes no masks.
-            is_namesake = found[path] is not None and path not in summaries and fold(places[path][1]) in names
-            return is_namesake or fold(path) in planned
+            # Another photograph's mask conflicts with a new map of the same name, even if this run writes no masks.
+            has_same_name = (
+                found[path] is not None and path not in summaries and normalise_name(places[path][1]) in names
+            )
+            return has_same_name or normalise_name(path) in planned
 
         return self.claim.superseded(found, list(filter(is_in_the_way, found)), summaries)

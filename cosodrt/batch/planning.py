@@ -1,4 +1,4 @@
-"""Turning groups into tasks, and refusing outputs that would do harm before a model loads."""
+"""Turning groups into tasks. Outputs that would destroy other files are refused here, before a model loads."""
 
 import os
 from collections import defaultdict
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cosodrt.batch.groups import Group
-from cosodrt.batch.outputs import SUBFOLDERS, Outputs, Wanted
+from cosodrt.batch.outputs import SUBFOLDERS, OutputOptions, Outputs
 from cosodrt.errors import InputError
 from cosodrt.io.files import check_can_hold_outputs
 from cosodrt.io.ownership import Claim, hash_of_live_source, hash_paths
@@ -24,7 +24,7 @@ class Task:
     state: GroupState | None = None
     skip_unreadable: bool = False
     reads_a_pipe: bool = False
-    """Then its inputs can be read only once, and are never the same as an earlier run's."""
+    """Whether an input is a pipe, which can be read only once and never counts as the same as an earlier run's."""
 
     @property
     def group(self) -> Group:
@@ -32,7 +32,7 @@ class Task:
 
 
 class _Inputs:
-    """Knows where a run's input files really are. Each folder is listed once, in place of a question for each file."""
+    """The real paths of a run's input files. Each folder is listed once, which saves a system call for each file."""
 
     def __init__(self, paths: Iterable[Path]) -> None:
         self.real_paths: dict[Path, str] = {}
@@ -60,12 +60,12 @@ class _Inputs:
             self._by_real_folder[real_folder][name] = path
 
     def inside(self, folder: Path) -> dict[str, Path]:
-        """The inputs whose data lies in a folder, by their names there."""
+        """Return the inputs that really lie in a folder, once links are followed, by their names there."""
         return self._by_real_folder.get(os.path.realpath(folder), {}) if os.path.lexists(folder) else {}
 
 
 def _plain_files(folder: str) -> set[str]:
-    """The names in a folder that are known to be neither links nor pipes."""
+    """Return the names in a folder that are known to be regular files, and so neither links nor pipes."""
     try:
         with os.scandir(folder) as entries:
             return {entry.name for entry in entries if entry.is_file(follow_symlinks=False)}
@@ -74,7 +74,10 @@ def _plain_files(folder: str) -> set[str]:
 
 
 def _claim(group: Group, inputs: _Inputs, overwrite: bool, resume: bool) -> Claim:
-    """A folder stays the same input when photographs in it are added, edited or removed."""
+    """Work out which earlier results a group may replace.
+
+    A folder counts as the same input even after photographs in it are added, edited or removed.
+    """
     real_paths = [inputs.real_paths[path] for path in group.images]
     if inputs.pipes and not inputs.pipes.isdisjoint(group.images):
         return Claim(hash_of_live_source(), overwrite, tuple(hash_of_live_source() for _ in real_paths))
@@ -82,7 +85,8 @@ def _claim(group: Group, inputs: _Inputs, overwrite: bool, resume: bool) -> Clai
     return Claim(hash_paths(given), overwrite, tuple(hash_paths([path]) for path in real_paths), resume)
 
 
-def _plan_outputs(group: Group, folder: Path, wanted: Wanted, inputs: _Inputs, claim: Claim) -> Outputs:
+def _plan_outputs(group: Group, folder: Path, wanted: OutputOptions, inputs: _Inputs, claim: Claim) -> Outputs:
+    """Return a group's outputs, or raise an InputError if they would lie among the inputs or replace one."""
     outputs = Outputs(group, folder, wanted, claim)
     inside = {
         outputs.path(subfolder, name): given
@@ -104,7 +108,7 @@ def _plan_outputs(group: Group, folder: Path, wanted: Wanted, inputs: _Inputs, c
 def plan_tasks(
     groups: Sequence[Group],
     out: Path,
-    wanted: Wanted,
+    wanted: OutputOptions,
     *,
     prior_maps: Path | None = None,
     state: GroupState | None = None,
@@ -122,7 +126,7 @@ def plan_tasks(
     tasks = []
     for group, maps, paths in zip(groups, priors, files, strict=True):
         claim = _claim(group, inputs, overwrite, resume)
-        outputs = _plan_outputs(group, out / group.name, wanted if group.images else Wanted(), inputs, claim)
+        outputs = _plan_outputs(group, out / group.name, wanted if group.images else OutputOptions(), inputs, claim)
         if not overwrite:
             outputs.superseded()
         tasks.append(Task(outputs, maps, state, skip_unreadable, not inputs.pipes.isdisjoint(paths)))

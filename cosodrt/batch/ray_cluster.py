@@ -17,12 +17,13 @@ from cosodrt.errors import DeviceError, InputError, first_line
 from cosodrt.system import extras
 from cosodrt.system.resources import cores
 
-# Ray's switch for a single machine, on any system. It makes 127.0.0.1 the node's address, and every server binds to
-# that. Otherwise Ray binds to all interfaces, and finds its address from the route to a public DNS server.
+# Despite its name, this is Ray's switch for a single machine on any system. It makes 127.0.0.1 the node's address, and
+# every server binds to that. Otherwise Ray binds to all interfaces, and finds its address from the route to a public
+# DNS server.
 _LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-_TOKEN = secrets.token_hex(32)  # Ray reads it once in a process
+_TOKEN = secrets.token_hex(32)  # Ray reads the token only once in a process, so it must not change.
 _CONNECT_SECONDS = 10
-_OBJECT_STORE = 128 << 20  # only paths and reports pass through it
+_OBJECT_STORE = 128 << 20  # Ray's object store can be this small, because only paths and reports pass through it.
 
 
 def require_ray() -> Any:
@@ -42,7 +43,7 @@ def _environment(variables: Mapping[str, str]) -> Iterator[None]:
 
 
 def private_environment(home: Path) -> dict[str, str]:
-    """For a cluster that stays on loopback, reports nothing, and runs code only for who has its token.
+    """Return the environment for a cluster that stays on loopback, sends no usage reports and requires a token.
 
     Even with usage reports off, Ray asks the clouds' metadata addresses where it runs, unless the home folder has a
     cluster configuration. No setting stops that, so Ray's own processes get `home`, with an empty configuration.
@@ -62,10 +63,10 @@ def _start(address: str, **settings: object) -> None:
     ray = require_ray()
     try:
         host, _, port = address.rpartition(":")
-        if host:  # Ray would go on trying for many minutes
+        if host:  # The address is tried first, because Ray would go on retrying a wrong one for many minutes.
             socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **settings)
-    except Exception as error:  # Ray's types share no base
+    except Exception as error:  # Ray's exceptions have no common base class.
         remedy = "Give the HOST:PORT of a running cluster's head, from one of its nodes, or use --ray local"
         if address == "local":
             remedy = "See its logs in /tmp/ray, or leave --ray out"
@@ -80,7 +81,7 @@ def _start_local(stack: ExitStack) -> None:
         )
     variables = private_environment(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="cosodrt-ray-"))))
     daemons_only = {"HOME": variables.pop("HOME")}
-    workers = {"env_vars": {"HOME": str(Path.home())}}  # for their caches
+    workers = {"env_vars": {"HOME": str(Path.home())}}  # The workers need the real home folder, where their caches are.
     stack.enter_context(_environment(variables))
     with _environment(daemons_only):
         _start(
@@ -97,14 +98,16 @@ def connected(address: str) -> Iterator[None]:
             "cosodrt reads the same folders as its workers, so run it on one of the cluster's nodes."
         )
     with ExitStack() as stack:
-        stack.enter_context(redirect_stdout(sys.stderr))  # where Ray tells of dead workers
+        stack.enter_context(redirect_stdout(sys.stderr))  # Ray prints its notices of dead workers to stdout.
         stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
         if address == "local":
             _start_local(stack)
         else:
-            if address.rpartition(":")[0] in ("localhost", "127.0.0.1"):  # or Ray would swap it for an outer address
+            # Without this setting, Ray would replace a loopback address with an external one.
+            if address.rpartition(":")[0] in ("localhost", "127.0.0.1"):
                 stack.enter_context(_environment(_LOOPBACK))
             _start(address)
         stack.callback(require_ray().shutdown)
-        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # Ray's prints a crash report
+        # Ray's own handler would print a crash report.
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         yield

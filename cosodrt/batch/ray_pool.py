@@ -1,4 +1,7 @@
-"""Groups over Ray actors that each hold one pipeline. Ray places and watches them; this hands out the groups."""
+"""Running groups on Ray actors that each hold one pipeline.
+
+Ray places and monitors the actors, and this module hands out the groups.
+"""
 
 import collections
 import logging
@@ -11,7 +14,7 @@ from typing import Any
 from cosodrt import __version__
 from cosodrt.batch.planning import Task
 from cosodrt.batch.ray_cluster import require_ray
-from cosodrt.batch.resume import Outcome, Record, groups_at_once, recall, remember, run_or_skip
+from cosodrt.batch.resume import Outcome, Record, groups_at_once, load_record, run_or_skip, save_record
 from cosodrt.batch.running import GroupReport
 from cosodrt.errors import CosodrtError, DeviceError, InputError, first_line
 from cosodrt.io.files import Drafts
@@ -22,18 +25,20 @@ from cosodrt.runtime.devices.selection import parse_device
 
 logger = logging.getLogger(__name__)
 ATTEMPTS = 3
+"""A group fails once its worker has died this many times."""
 _WORKER_CORES = 2
-_PATIENCE = 60  # seconds with no worker, between messages that say so
+_WAIT_MESSAGE_SECONDS = 60  # While no worker is ready, a message says so at intervals of this many seconds.
 
 
 class Worker:
-    """The actor. Several threads call it."""
+    """The Ray actor that holds one pipeline. Several threads call it at once."""
 
     def load(self, arguments: Mapping[str, Any]) -> tuple[str, dict[str, object]]:
         self._pipeline = load(**arguments)
         return str(self._pipeline), self._pipeline.summary()
 
     def check(self, version: str, paths: Sequence[Path]) -> None:
+        """Raise an error unless this node has the driver's release of cosodrt and can see these paths."""
         node = socket.gethostname()
         if version != __version__:
             raise DeviceError(f"{node} has cosodrt {__version__}, not {version}. Install one release on all nodes.")
@@ -60,7 +65,7 @@ def _describe(error: BaseException) -> str:
 def plan_workers(
     nodes: Sequence[Mapping[str, float]], backend: str, device: str, worker_cores: int | None
 ) -> tuple[int, dict[str, int]]:
-    """How many workers fit on nodes with these resources, and what each asks of Ray."""
+    """Return how many workers fit on nodes with these resources, and the resources that each asks Ray for."""
     if device != "auto" and parse_device(device):
         raise InputError(
             f"The device is {device}, but Ray gives each worker its GPU. Use --device cuda, and choose the GPUs with "
@@ -96,20 +101,22 @@ class Pool:
         self._count, self._slots = min(fit, most or fit), groups_at_once(on_gpu)
         self._actor_class = self._ray.remote(max_concurrency=self._slots, **resources)(Worker)
         self._summaries: dict[str, dict[str, object]] = {}
-        self._calls: dict[Any, tuple[Any, int | None]] = {}  # in flight: the actor, and its group unless it is loading
-        self._held: dict[Any, set[int]] = {}  # the groups of each worker that is ready
-        self._deaths = collections.Counter[int | None]()
+        # For each pending call, this holds its actor and its group's index, or None if it loads the model.
+        self._calls: dict[Any, tuple[Any, int | None]] = {}
+        # For each worker that is ready, this holds the indices of the groups that it is running.
+        self._held: dict[Any, set[int]] = {}
+        self._deaths = collections.Counter[int | None]()  # Deaths are counted by group, or under None during loading.
         self._problems: set[str] = set()
         self._queue = collections.deque[int]()
 
     def summary(self) -> dict[str, object]:
-        """What ran on the first worker, for JSON."""
+        """Return the first worker's `Pipeline.summary`, for the JSON output."""
         return next(iter(self._summaries.values()), {})
 
     def run(
         self, tasks: Sequence[Task], resume: bool, advance: Callable[[float], None] = lambda _: None
     ) -> Generator[Outcome, None, None]:
-        """Outcomes in the order of `tasks`. A pool runs once; closing the iterator ends its workers."""
+        """Yield the outcomes in the order of `tasks`. A pool runs only once. Closing the iterator ends its workers."""
         self._queue.extend(range(len(tasks)))
         outcomes: dict[int, Outcome] = {}
         count = self._count = min(self._count, len(tasks))
@@ -124,7 +131,7 @@ class Pool:
                     if index is None:
                         self._admit(call, actor, tasks[0])
                     elif outcome := self._collect(call, actor, index, tasks[index]):
-                        remember(tasks[index], outcome)
+                        save_record(tasks[index], outcome)
                         advance(len(tasks[index].group.images))
                         outcomes[index] = outcome
                 yield outcomes.pop(wanted)
@@ -137,10 +144,12 @@ class Pool:
         self._calls[actor.load.remote(self._arguments)] = actor, None
 
     def _hand_out(self, tasks: Sequence[Task], resume: bool) -> None:
+        """Give queued groups to the least busy workers, until none has room."""
         while self._queue:
             index = self._queue[0]
             left = len(self._queue) + sum(map(len, self._held.values()))
-            room = 1 if self._deaths[index] else min(self._slots, -(-left // self._count))  # never above a fair share
+            # No worker gets more than its share of the remaining groups.
+            room = 1 if self._deaths[index] else min(self._slots, -(-left // self._count))
             free = [
                 actor
                 for actor, groups in self._held.items()
@@ -150,17 +159,18 @@ class Pool:
                 return
             actor = min(free, key=lambda actor: len(self._held[actor]))
             self._held[actor].add(self._queue.popleft())
-            earlier = recall(tasks[index]) if resume else None
+            earlier = load_record(tasks[index]) if resume else None
             self._calls[actor.run.remote(tasks[index], earlier)] = actor, index
 
     def _next_answer(self) -> tuple[Any, Any, int | None]:
-        while not (ready := self._ray.wait(list(self._calls), timeout=_PATIENCE)[0]):
+        """Wait for any call to finish, and return it with its actor and its group's index."""
+        while not (ready := self._ray.wait(list(self._calls), timeout=_WAIT_MESSAGE_SECONDS)[0]):
             if not self._held:
                 logger.info("No worker is ready yet: they are loading, or waiting for room (see `ray status`).")
         return ready[0], *self._calls.pop(ready[0])
 
     def _admit(self, call: Any, actor: Any, sample: Task) -> None:
-        """Take a loaded worker into service, once it has shown that it sees our folders."""
+        """Put a worker that has loaded the model into service, once it has shown that it sees the driver's folders."""
         try:
             running, summary = self._ray.get(call)
             out = sample.outputs.folder.parent if sample.group.name else sample.outputs.folder
@@ -185,6 +195,7 @@ class Pool:
                 logger.info("Running %s.", running)
 
     def _go_without(self, problem: str) -> None:
+        """Give up on a worker that cannot start, and raise an error if it was the last."""
         self._count -= 1
         if not self._count:
             raise CosodrtError(f"No Ray worker can start. {problem}")
@@ -193,7 +204,7 @@ class Pool:
             logger.warning("Going on without a worker that cannot start. %s", problem)
 
     def _collect(self, call: Any, actor: Any, index: int, task: Task) -> Outcome | None:
-        """None if the group has gone back to the queue."""
+        """Return the outcome of a finished call, or None if its worker died and the group is back in the queue."""
         self._held.get(actor, set()).discard(index)
         try:
             return self._ray.get(call)
@@ -201,7 +212,7 @@ class Pool:
             problem = _describe(error.cause)
         except self._ray.exceptions.RayError as error:
             if self._held.pop(actor, None) is not None:
-                self._ray.kill(actor)  # it may only be out of reach, and must not go on writing
+                self._ray.kill(actor)  # The worker may only be unreachable, and must not go on writing.
                 self._start_worker()
             self._deaths[index] += 1
             if self._deaths[index] < ATTEMPTS:

@@ -25,25 +25,29 @@ from cosodrt.io.files import remove_abandoned, sha256
 from cosodrt.runtime.pipeline import Pipeline
 
 logger = logging.getLogger(__name__)
-_FILES_PER_JOB = 32  # Fewer files than this are hashed sooner than another thread could be told to.
+_FILES_PER_JOB = 32  # Hashing fewer files than this takes less time than handing them to another thread.
 
 
 class Record(msgspec.Struct, frozen=True):
+    """What the cache remembers of a finished group."""
+
     given: str
     """A hash of the inputs' names and contents, the model and the settings."""
     written: str
     """A hash of the output files."""
     images: list[tuple[bool, float | None]]
-    """Whether each map is empty, and its presence."""
+    """For each image, whether its map is empty, and its presence score."""
     ambiguous: bool
     warnings: list[str]
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """What became of one group: it ran, failed or was skipped."""
+
     report: GroupReport
     record: Record | None = None
-    """Set if the group has just been finished."""
+    """The record to save. It is None unless the group has just been finished."""
     skipped: bool = False
     removed: int = 0
     """How many stale results of earlier runs were removed."""
@@ -63,7 +67,7 @@ def _hash_each(paths: Iterable[Path]) -> list[str | None]:
     return hashes
 
 
-def _contents(paths: Sequence[Path]) -> list[str | None]:
+def _hash_files(paths: Sequence[Path]) -> list[str | None]:
     """Hash each file. None stands for one that is missing or unreadable."""
     if len(paths) <= _FILES_PER_JOB:
         return _hash_each(paths)
@@ -71,9 +75,12 @@ def _contents(paths: Sequence[Path]) -> list[str | None]:
     return [content for part in file_threads().map(_hash_each, parts) for content in part]
 
 
-def _given(pipeline: Pipeline, task: Task) -> str | None:
-    """Hash all that decides the outputs. None means that an input is unreadable, or a pipe that this would drain."""
-    if task.reads_a_pipe or None in (contents := _contents([*task.group.images, *(task.priors or ())])):
+def _hash_inputs(pipeline: Pipeline, task: Task) -> str | None:
+    """Hash everything that determines the outputs.
+
+    The result is None if an input is unreadable, or is a pipe, which hashing would drain.
+    """
+    if task.reads_a_pipe or None in (contents := _hash_files([*task.group.images, *(task.priors or ())])):
         return None
     model = pipeline.stages.method, pipeline.backend, pipeline.precision, msgspec.json.encode(task.state)
     inputs = task.outputs.claim.inputs, [path.name for path in task.group.images], contents, pipeline.reader.bit_depth
@@ -81,23 +88,24 @@ def _given(pipeline: Pipeline, task: Task) -> str | None:
 
 
 def _is_intact(task: Task, earlier: Record) -> bool:
-    """Whether the folder still holds what the earlier run wrote, and nothing stale from a run since."""
+    """Tell whether the folder still holds what the earlier run wrote, and nothing stale from a later run."""
     paths = list(task.outputs.paths())
     try:
         if not task.outputs.superseded().issubset(paths):
             return False
     except (InputError, OSError):
         return False
-    return earlier.written == _digest(_contents(list(map(Path, paths))))
+    return earlier.written == _digest(_hash_files(list(map(Path, paths))))
 
 
-def _place(task: Task) -> Path:
+def _record_path(task: Task) -> Path:
     return cache.root() / "finished" / f"{_digest(str(task.outputs.folder.resolve()), task.outputs.names)}.json"
 
 
-def recall(task: Task) -> Record | None:
+def load_record(task: Task) -> Record | None:
+    """Return the record of an earlier run of this task, or None if there is no readable one."""
     try:
-        return msgspec.json.decode(_place(task).read_bytes(), type=Record)
+        return msgspec.json.decode(_record_path(task).read_bytes(), type=Record)
     except (OSError, UnicodeDecodeError, msgspec.DecodeError):
         return None
 
@@ -107,11 +115,14 @@ def _warn_once(folder: Path, reason: str | None) -> None:
     logger.warning("Cannot note finished groups in %s (%s), so --resume will do them again.", folder, reason)
 
 
-def remember(task: Task, outcome: Outcome) -> None:
-    """A record is written in place, which is cheaper than renaming it. One that is cut short is simply not used."""
+def save_record(task: Task, outcome: Outcome) -> None:
+    """Save a finished group's record in the cache.
+
+    It is written in place, which is cheaper than an atomic rename. A record that is cut short is simply not used.
+    """
     if outcome.record is None:
         return
-    place, record = _place(task), msgspec.json.encode(outcome.record)
+    place, record = _record_path(task), msgspec.json.encode(outcome.record)
     try:
         if not place.parent.is_dir():
             place.parent.mkdir(parents=True, exist_ok=True)
@@ -123,10 +134,13 @@ def remember(task: Task, outcome: Outcome) -> None:
 def run_or_skip(
     pipeline: Pipeline, task: Task, earlier: Record | None, advance: Callable[[float], None] = lambda _: None
 ) -> Outcome:
-    """Run a group, unless `earlier` still holds. A group that lost an image on the way does not count as finished."""
+    """Run a group, unless the `earlier` record shows that its results are up to date.
+
+    A group in which an image was skipped does not count as finished, and gets no record.
+    """
     files = task.group.images
     # The inputs are hashed first, so that a file which changes during the run is not taken for done.
-    given = _given(pipeline, task)
+    given = _hash_inputs(pipeline, task)
     if earlier and earlier.given == given and _is_intact(task, earlier):
         for folder in task.outputs.folders():
             remove_abandoned(folder)
@@ -146,14 +160,17 @@ def run_or_skip(
 
 
 def groups_at_once(on_gpu: bool) -> int:
-    """How many groups one pipeline needs in flight, so that decoding and writing overlap with inference."""
+    """Return how many groups one pipeline needs in flight, so that decoding and writing overlap with inference."""
     return 4 if on_gpu else 2
 
 
 def run_here(
     pipeline: Pipeline, tasks: Sequence[Task], resume: bool, advance: Callable[[float], None] = lambda _: None
 ) -> Generator[Outcome, None, None]:
-    """Outcomes in the order of `tasks`. Closing the iterator stops the work after the present batch."""
+    """Run the tasks in this process, and yield their outcomes in order.
+
+    Closing the iterator stops the work after the current batch.
+    """
     stopped = threading.Event()
 
     def advance_or_stop(amount: float) -> None:
@@ -162,8 +179,8 @@ def run_here(
         advance(amount)
 
     def run(task: Task) -> Outcome:
-        outcome = run_or_skip(pipeline, task, recall(task) if resume else None, advance_or_stop)
-        remember(task, outcome)
+        outcome = run_or_skip(pipeline, task, load_record(task) if resume else None, advance_or_stop)
+        save_record(task, outcome)
         return outcome
 
     groups = ThreadPoolExecutor(groups_at_once(pipeline.stages.device.gpu is not None))

@@ -19,13 +19,15 @@ from cosodrt.runtime.pipeline import Observer, Pipeline, Prediction
 from cosodrt.system import memory
 
 _ENCODE_SHARE = 0.8  # This share of an image's time passes before its map exists. It drives the progress bar.
-_WAITING_PIXELS = 100_000_000  # One group's maps that are yet to be written hold at most this many.
-# Handing a job to a thread costs as much Python work as writing a small map does, so small maps go in parcels.
-_PARCEL_MAPS, _PARCEL_PIXELS = 4, 1_000_000
+_WAITING_PIXELS = 100_000_000  # One group's maps that are waiting to be written hold at most this many pixels.
+# Handing a job to a thread costs as much Python work as writing a small map does, so one job writes several.
+_JOB_MAPS, _JOB_PIXELS = 4, 1_000_000
 
 
 @dataclass(frozen=True)
 class ImageReport:
+    """The paths of one image and of its map, with what the model found in it."""
+
     image: str
     map: str
     empty: bool
@@ -34,6 +36,8 @@ class ImageReport:
 
 @dataclass
 class GroupReport:
+    """The results of one group. If the group failed, `error` says why."""
+
     group: str
     images: list[ImageReport] = field(default_factory=list)
     ambiguous: bool = False
@@ -43,7 +47,7 @@ class GroupReport:
 
 @dataclass(frozen=True)
 class _Written:
-    """An image whose own files are written. It has its parts of the group's summaries, but no longer its map."""
+    """An image whose own files are written. It keeps its box and its thumbnails for the summaries, but not its map."""
 
     index: int
     report: ImageReport
@@ -52,18 +56,18 @@ class _Written:
     sheet_column: np.ndarray | None
 
 
-def _parcels(predictions: Iterator[Prediction]) -> Iterator[tuple[list[Prediction], int]]:
-    """Gather a few predictions at a time, and count their maps' pixels."""
-    parcel: list[Prediction] = []
+def _split_into_jobs(predictions: Iterator[Prediction]) -> Iterator[tuple[list[Prediction], int]]:
+    """Yield the predictions a few at a time, each list with the number of pixels in its maps."""
+    job: list[Prediction] = []
     pixels = 0
     for prediction in predictions:
-        parcel.append(prediction)
+        job.append(prediction)
         pixels += prediction.map.size
-        if len(parcel) == _PARCEL_MAPS or pixels >= _PARCEL_PIXELS:
-            yield parcel, pixels
-            parcel, pixels = [], 0
-    if parcel:
-        yield parcel, pixels
+        if len(job) == _JOB_MAPS or pixels >= _JOB_PIXELS:
+            yield job, pixels
+            job, pixels = [], 0
+    if job:
+        yield job, pixels
 
 
 def _write_image(writer: GroupWriter, outputs: Outputs, found: Prediction, bit_depth: int | None) -> _Written:
@@ -83,15 +87,15 @@ def _write_on_threads(
 ) -> Generator[list[_Written], None, None]:
     """Yield the predictions in order, a few at a time, once their files are written."""
 
-    def write(parcel: Sequence[Prediction]) -> list[_Written]:
-        return [_write_image(writer, outputs, found, bit_depth) for found in parcel]
+    def write(job: Sequence[Prediction]) -> list[_Written]:
+        return [_write_image(writer, outputs, found, bit_depth) for found in job]
 
     threads = file_threads()
     waiting: collections.deque[tuple[Future[list[_Written]], int]] = collections.deque()
     waiting_pixels = 0
     try:
-        for parcel, pixels in _parcels(predictions):
-            waiting.append((threads.submit(write, parcel), pixels))
+        for job, pixels in _split_into_jobs(predictions):
+            waiting.append((threads.submit(write, job), pixels))
             waiting_pixels += pixels
             while len(waiting) > 2 * threads.count or waiting_pixels > _WAITING_PIXELS:
                 yield waiting[0][0].result()
@@ -101,21 +105,22 @@ def _write_on_threads(
             waiting.popleft()
     finally:
         if waiting:  # No thread may go on writing once the folder is released.
-            wait([job for job, _ in waiting if not job.cancel()])
+            wait([future for future, _ in waiting if not future.cancel()])
 
 
 def _write_group(
     writer: GroupWriter,
     outputs: Outputs,
-    parcels: Iterator[list[_Written]],
+    jobs: Iterator[list[_Written]],
     report: GroupReport,
     advance: Callable[[float], None],
 ) -> None:
+    """Add the written images to the report, and write the contact sheets and the boxes."""
     boxes: list[dict[str, object]] = []
     columns: list[np.ndarray] = []
     left_out = set(range(len(outputs.names)))
-    for parcel in parcels:
-        for written in parcel:
+    for job in jobs:
+        for written in job:
             if written.box_entry is not None:
                 boxes.append(written.box_entry)
             if written.sheet_column is not None:
@@ -126,7 +131,7 @@ def _write_group(
             report.images.append(written.report)
             report.ambiguous = written.ambiguous
             left_out.remove(written.index)
-        advance((1 - _ENCODE_SHARE) * len(parcel))
+        advance((1 - _ENCODE_SHARE) * len(job))
     writer.discard(left_out)
     if columns:
         writer.write_sheet(len(report.images) // SHEET_IMAGES, columns)
@@ -135,16 +140,19 @@ def _write_group(
 
 
 def _started(predictions: Iterator[Prediction]) -> Iterator[Prediction]:
-    """Wait for the first prediction, and then give them all. The first is not kept once the second is asked for."""
+    """Wait for the first prediction, and return an iterator over all of them.
+
+    The iterator lets go of the first one when the second is requested, so that its map can be freed.
+    """
     return itertools.chain(iter([next(predictions)]), predictions)
 
 
 def run_task(
     pipeline: Pipeline, task: Task, advance: Callable[[float], None] = lambda _: None
 ) -> tuple[GroupReport, GroupWriter]:
-    """Return the group's report, and the closed writer, which knows what was written and removed.
+    """Run one group, and return its report and the closed writer, which knows what was written and removed.
 
-    A failure goes into the report, so that other groups carry on. `advance` counts images.
+    A failure goes into the report, so that other groups carry on. `advance` is called with the progress, in images.
     """
     files, report = task.group.images, GroupReport(str(task.group))
     writer = GroupWriter(task.outputs, while_waiting=lambda: advance(0))
@@ -158,9 +166,9 @@ def run_task(
     try:
         predictions = pipeline.iter_predict(files, state=task.state, priors=task.priors, observer=observer)
         # The writer opens after the first map, so a group that fails before then leaves earlier results as they are.
-        parcels = _write_on_threads(writer, task.outputs, _started(predictions), pipeline.reader.bit_depth)
-        with writer, closing(parcels):
-            _write_group(writer, task.outputs, parcels, report, advance)
+        jobs = _write_on_threads(writer, task.outputs, _started(predictions), pipeline.reader.bit_depth)
+        with writer, closing(jobs):
+            _write_group(writer, task.outputs, jobs, report, advance)
     except (CosodrtError, OSError) as error:
         report.error = str(error)
     except Exception as error:

@@ -21,5 +21,5 @@ def _threads_of(process: int) -> FileThreads:
 
 
 def file_threads() -> FileThreads:
-    """Each process has its own pool, because a forked child has none of its parent's threads."""
+    """Return this process's pool. Each process has its own, because a forked child has none of its parent's threads."""
     return _threads_of(os.getpid())

@@ -20,7 +20,10 @@ _POLL_SECONDS = 0.05
 
 
 def _wait_for_folder(folder: Path, while_waiting: Callable[[], None]) -> Drafts:
-    """Runs that share a folder take turns, so that each sees what the other wrote before it replaces anything."""
+    """Wait until no other run is writing to a folder, and lock it.
+
+    Runs that share a folder take turns, so that each sees what the other wrote before it replaces anything.
+    """
     announced = False
     while True:
         try:
@@ -44,10 +47,11 @@ def _remove_if_empty(folder: Path) -> None:
 
 
 class GroupWriter:
-    """Use it in a `with` block. On entry it takes the folder, and removes the earlier results that would be stale.
+    """Writes one group's files.
 
-    Several threads may call `write_image` at once. `while_waiting` is called now and then while another run has the
-    folder, and may raise to give up.
+    Use it in a `with` block. On entry it locks the folder, and removes the earlier results that would be stale. Several
+    threads may call `write_image` at once. `while_waiting` is called now and then while another run has the folder, and
+    may raise to give up.
     """
 
     def __init__(self, outputs: Outputs, while_waiting: Callable[[], None] = lambda: None) -> None:
@@ -110,18 +114,18 @@ class GroupWriter:
             "cutouts": lambda: results.cutout(photo, saliency),
             "crops": lambda: results.crop(photo, saliency, wanted.margin),
         }
-        for kind in wanted.pictures:
-            if (picture := makers[kind]()) is not None:
-                self._write(kind, name, stamp_png(images.encode_png(picture), stamp))
+        for subfolder in wanted.pictures:
+            if (picture := makers[subfolder]()) is not None:
+                self._write(subfolder, name, stamp_png(images.encode_png(picture), stamp))
             else:  # An earlier run's crop would contradict this empty map.
-                _remove(self._replaceable & {outputs.path(kind, name)})
+                _remove(self._replaceable & {outputs.path(subfolder, name)})
             del picture  # A large one must not stay in memory while the next is made.
         return results.sheet_column(photo, saliency) if wanted.sheets else None
 
     def discard(self, indices: Iterable[int]) -> None:
         """Remove an earlier run's results for images that this run left out."""
         outputs = self._outputs
-        paths = (outputs.path(kind, outputs.names[index]) for index in indices for kind in ("", *PICTURES))
+        paths = (outputs.path(subfolder, outputs.names[index]) for index in indices for subfolder in ("", *PICTURES))
         _remove(self._replaceable.intersection(paths))
 
     def write_sheet(self, number: int, columns: Sequence[np.ndarray]) -> None:

@@ -18,7 +18,7 @@ from PIL import Image
 
 from cosodrt import images
 from cosodrt.batch.groups import Group
-from cosodrt.batch.outputs import Wanted
+from cosodrt.batch.outputs import OutputOptions
 from cosodrt.batch.planning import plan_tasks
 from cosodrt.batch.resume import run_here
 from cosodrt.benchmark.profiling import breakdown
@@ -107,7 +107,7 @@ def _files_call(
         for file, frame in zip(files, frames, strict=True):
             Image.fromarray(frame).save(file, quality=90)
         tasks = plan_tasks(
-            [Group(str(index), files) for index in range(groups)], Path(folder, "maps"), Wanted(), state=state
+            [Group(str(index), files) for index in range(groups)], Path(folder, "maps"), OutputOptions(), state=state
         )
 
         def call() -> None:

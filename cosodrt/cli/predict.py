@@ -78,7 +78,7 @@ def predict(
 ) -> None:
     """Mark the object that each group of photographs has in common."""
     from cosodrt.batch.groups import emptied_groups, find_groups
-    from cosodrt.batch.outputs import PICTURES, Wanted
+    from cosodrt.batch.outputs import PICTURES, OutputOptions
     from cosodrt.batch.planning import plan_tasks
     from cosodrt.batch.resume import run_here
     from cosodrt.batch.writing import remove_results
@@ -94,7 +94,7 @@ def predict(
     planned = plan_tasks(
         [*groups, *emptied_groups(paths, out, groups)],
         out,
-        Wanted(pictures, boxes, sheets, margin),
+        OutputOptions(pictures, boxes, sheets, margin),
         prior_maps=prior_maps,
         state=GroupState.load(state) if state else None,
         skip_unreadable=skip_unreadable,

@@ -17,7 +17,7 @@ from cosodrt.cli import console, options
 from cosodrt.cli.parsing import Overwrite
 
 if TYPE_CHECKING:
-    from cosodrt.video import Marked
+    from cosodrt.video import FrameResult
 
 app = typer.Typer()
 
@@ -53,7 +53,7 @@ def _claim_stdout() -> TextIO:
     return sys.stdout
 
 
-def _line(marked: "Marked", written: Path | None) -> str:
+def _line(marked: "FrameResult", written: Path | None) -> str:
     presence = None if marked.presence is None else round(marked.presence, 4)
     height, width = marked.map.shape
     line = {"index": marked.index, "time": round(marked.time, 3), "width": width, "height": height}
@@ -83,10 +83,10 @@ def stream(
     from cosodrt.models import registry
     from cosodrt.runtime.state import GroupState
 
-    parsed = video.Source.parse(source)
+    parsed = video.VideoSource.parse(source)
     fitted = GroupState.load(state) if state else None
     recorded = parsed.files()
-    inputs, is_live = [*recorded, *filter(None, [state])], bool(live) or not (parsed.waits and recorded)
+    inputs, is_live = [*recorded, *filter(None, [state])], bool(live) or not (parsed.waits_for_reader and recorded)
     maps = video.MapFolder(out, inputs, live=is_live, overwrite=overwrite) if out else None
     recording = video.OverlayVideo(overlay, inputs, live=is_live, overwrite=overwrite) if overlay else None
     if fitted and fitted.model in registry.MODELS and loading.model is None and loading.weights is None:

@@ -1,1 +1,1 @@
-"""What this machine has, what is wrong with it, and the command that mends each problem."""
+"""`cosodrt doctor`: what this machine has, what is wrong with it, and the command that fixes each problem."""

@@ -1,4 +1,4 @@
-"""From facts about a machine to findings. `pip install` commands are for the cosodrt checkout."""
+"""Drawing findings from the facts about a machine. Their `pip install` commands are run in the cosodrt checkout."""
 
 import re
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from cosodrt.runtime.backends.registry import BACKENDS
 from cosodrt.system.diagnosis import CLASHES, Finding, Machine
 
 _JETPACK_6_1, _JETPACK_7 = (36, 4), (38,)  # These are releases of Jetson Linux.
-_LEAST_FREE = 1 << 30
+_LEAST_FREE = 1 << 30  # The cache's disk should have at least this many bytes free.
 _OPENCV_PACKAGES, _CUPY_PACKAGES = r"opencv(-contrib)?-python(-headless)?", r"cupy(-cuda\w+)?"
 
 
@@ -90,7 +90,7 @@ def _opencv(machine: Machine) -> Iterator[Finding]:
 
 
 def _pyav(machine: Machine) -> Finding:
-    """Only video files need PyAV, so it is no problem to be without it."""
+    """Report on PyAV. Only video files need it, so its absence does not count as a problem."""
     if (found := machine.probed.get("av")) is None:
         return Finding("PyAV", 'not installed; for video files and overlays, see pip install ".[video]"')
     if found.error:

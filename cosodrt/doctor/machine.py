@@ -27,14 +27,19 @@ _CHILD = "import sys; sys.path[:] = sys.argv[4:]; from cosodrt.doctor.probes imp
 
 
 def probe(function: str, on_gpu: bool, timeout: float) -> Probed:
-    """Run a probe in a process of its own. `function` is "module:function" or a back end as "module:Class".
+    """Run a probe in a process of its own, and return what it found, or how it crashed or hung.
 
-    Files carry the child's output, because a process that is stuck in a driver would never close a pipe.
+    The child's output goes to files, because a process that is stuck in a driver would never close a pipe.
+
+    Args:
+        function: The probe as "module:function", or a back end as "module:Class".
+        on_gpu: Whether the probe should try the library on a GPU.
+        timeout: How many seconds the probe may take.
     """
     with tempfile.TemporaryDirectory() as folder:
-        answer, said = Path(folder, "answer"), Path(folder, "said")
+        answer, log = Path(folder, "answer"), Path(folder, "said")
         command = [sys.executable, "-c", _CHILD, function, str(on_gpu), str(answer), *sys.path]
-        with said.open("wb") as output:
+        with log.open("wb") as output:
             child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
         try:
             status = child.wait(timeout)
@@ -46,8 +51,8 @@ def probe(function: str, on_gpu: bool, timeout: float) -> Probed:
         if answer.exists() and not status:
             return msgspec.json.decode(answer.read_bytes(), type=Probed)
         how = f"crashed ({signal.strsignal(-status)})" if status < 0 else f"ended its process (status {status})"
-        last_words = said.read_text(errors="replace").strip().splitlines()[-1:]
-        return Probed(": ".join([f"it {how}", *last_words])[:300])
+        last_line = log.read_text(errors="replace").strip().splitlines()[-1:]
+        return Probed(": ".join([f"it {how}", *last_line])[:300])
 
 
 def _text(path: str) -> str:
@@ -64,8 +69,10 @@ def jetson_release(text: str) -> tuple[int, ...] | None:
 
 
 def _packages() -> dict[str, str]:
+    """Return the version of each installed distribution, by its normalised name."""
     found: dict[str, str] = {}
-    for distribution in importlib.metadata.distributions():  # in the order of sys.path, as imports go
+    # These come in the order of sys.path, so the first of a name is the one that is imported.
+    for distribution in importlib.metadata.distributions():
         about = distribution.metadata
         if about and "Name" in about:
             found.setdefault(about["Name"].lower().replace("_", "-"), about["Version"])
@@ -80,7 +87,7 @@ def _cache() -> CacheUsage:
         for place in (nearest, *filter(Path.is_dir, folder.glob("*"))):
             tempfile.TemporaryFile(dir=place).close()
         for path in folder.rglob("*"):
-            with suppress(FileNotFoundError):  # another process is at work
+            with suppress(FileNotFoundError):  # Another process may remove a file meanwhile.
                 used += path.lstat().st_size
         return CacheUsage(folder, used, shutil.disk_usage(nearest).free)
     except OSError as error:

@@ -1,4 +1,4 @@
-"""Trying each native library for real. A probe may crash or hang, so each runs in a process of its own."""
+"""The probes, which each load and try one native library. One may crash or hang, so each runs in its own process."""
 
 import ctypes
 import pkgutil
@@ -14,25 +14,26 @@ from cosodrt.system.diagnosis import Probed
 
 LIBRARIES = ("cupy", "cv2", "av")
 """The modules that are probed besides the back ends. Each has a function of its name below."""
-_COMPUTE_MAJOR, _COMPUTE_MINOR = 75, 76  # CUdevice_attribute
+_COMPUTE_MAJOR, _COMPUTE_MINOR = 75, 76  # These values of CUdevice_attribute ask for the compute capability.
 
 
 def driver(on_gpu: bool) -> Probed:
+    """Ask the CUDA driver for its version and its GPUs."""
     from cosodrt.runtime.devices.selection import gpu_count
 
     if not (count := gpu_count()):
         return Probed()
     library = ctypes.CDLL("libcuda.so.1")
 
-    def ask(function: str, *arguments: int, kind: Any = ctypes.c_int) -> int:
-        answer = kind()
+    def ask(function: str, *arguments: int, ctype: Any = ctypes.c_int) -> int:
+        answer = ctype()
         getattr(library, function)(ctypes.byref(answer), *arguments)
         return answer.value
 
     def describe(device: int) -> str:
         library.cuDeviceGetName(name := ctypes.create_string_buffer(256), len(name), device)
         major, minor = (ask("cuDeviceGetAttribute", part, device) for part in (_COMPUTE_MAJOR, _COMPUTE_MINOR))
-        memory = ask("cuDeviceTotalMem_v2", device, kind=ctypes.c_size_t)
+        memory = ask("cuDeviceTotalMem_v2", device, ctype=ctypes.c_size_t)
         return f"{name.value.decode()} (sm{major}{minor}, {memory / 2**30:.0f} GiB)"
 
     major, rest = divmod(ask("cuDriverGetVersion"), 1000)
@@ -40,6 +41,7 @@ def driver(on_gpu: bool) -> Probed:
 
 
 def cupy(on_gpu: bool) -> Probed:
+    """Import CuPy and, if there is a GPU, run one of our kernels on it."""
     import cupy
 
     if on_gpu:
@@ -52,6 +54,7 @@ def cupy(on_gpu: bool) -> Probed:
 
 
 def cv2(on_gpu: bool) -> Probed:
+    """Import OpenCV, and report whether it has GStreamer."""
     import cv2
 
     has_gstreamer = cv2.videoio_registry.hasBackend(cv2.CAP_GSTREAMER)
@@ -59,6 +62,7 @@ def cv2(on_gpu: bool) -> Probed:
 
 
 def av(on_gpu: bool) -> Probed:
+    """Import PyAV, and report whether it has the H.264 encoder."""
     import av
 
     return Probed(version=av.__version__, video=("libx264",) if "libx264" in av.codecs_available else ())

@@ -1,1 +1,1 @@
-"""Metrics, parity with PyTorch, and benchmarks."""
+"""Scoring saliency maps against ground-truth masks, and presenting the scores as tables and curves."""

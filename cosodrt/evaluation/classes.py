@@ -9,7 +9,7 @@ from itertools import zip_longest
 from pathlib import Path
 
 from cosodrt.errors import InputError, first_line
-from cosodrt.masks import fold, listing
+from cosodrt.masks import indented_list, normalise_name
 
 _DELIMITERS = ",;\t|"
 _GROUP_HEADING = re.compile(r"groups?([ _-]?name)?")
@@ -19,7 +19,16 @@ _Table = list[list[str]]
 
 
 def read_classes(path: Path, groups: Collection[str]) -> dict[str, list[str]]:
-    """The groups of each class. Rows that name none of `groups`, such as titles, are passed over."""
+    """Read which super-class each group belongs to.
+
+    Args:
+        path: A CSV file with a column of groups and a column of classes. Rows that name none of `groups`, such as
+            titles, are skipped.
+        groups: The names of the groups, each of which must have a class.
+
+    Returns:
+        The groups of each class, by the class's name.
+    """
     wanted = set(map(_key, groups))
     try:
         text = path.read_text(encoding="utf-8-sig")
@@ -45,30 +54,30 @@ def read_classes(path: Path, groups: Collection[str]) -> dict[str, list[str]]:
     if missing := [group for group in groups if _key(group) not in class_of]:
         raise InputError(
             f"{path} gives no class for these groups. Give each a row with its folder's name and its class:"
-            + listing(missing)
+            + indented_list(missing)
         )
     return {name: [g for g in groups if class_of[_key(g)] == name] for _, name in sorted(spellings.items())}
 
 
 def _key(name: str) -> str:
-    """A name without the slips of typing: case, spacing, full-width letters and a final stop."""
-    return fold(" ".join(unicodedata.normalize("NFKC", name).split())).removesuffix(".")
+    """Normalise a name so that case, spacing, full-width letters and a final full stop do not affect matching."""
+    return normalise_name(" ".join(unicodedata.normalize("NFKC", name).split())).removesuffix(".")
 
 
 def _parse(text: str, delimiter: str) -> _Table:
-    """Rows of equal length, with tidy white space."""
+    """Split CSV text into rows that are padded to equal length, and collapse the white space in each cell."""
     rows = list(csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True))
     width = max([2, *map(len, rows)])
     return [[" ".join(cell.split()) for cell in row] + [""] * (width - len(row)) for row in rows]
 
 
 def _matches(table: _Table, wanted: set[str]) -> list[int]:
-    """How many of the groups each column names."""
+    """Return, for each column, how many of the groups it names."""
     return [len(wanted.intersection(map(_key, column))) for column in zip_longest(*table)] or [0]
 
 
 def _layout(table: _Table, wanted: set[str], path: Path) -> tuple[int, int, int]:
-    """The first row of data, the column of groups and the column of classes."""
+    """Return the indices of the first row of data, the column of groups and the column of classes."""
     for index, row in enumerate(table):
         group_columns, class_columns = (
             [column for column, cell in enumerate(row) if heading.fullmatch(_key(cell))]

@@ -1,4 +1,4 @@
-"""Precision-recall and F-measure curves as a picture."""
+"""Plotting precision-recall and F-measure curves."""
 
 import io
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ _DASHES = ("-", "--", ":", "-.")
 
 
 def check_drawable(path: Path, claim: Claim) -> None:
-    """Fail before any scoring if the picture could not be made."""
+    """Raise an error if the plot could not be saved to `path`. Call it before any time goes into scoring."""
     if path.suffix.lower() not in _SUFFIXES:
         raise InputError(f"Cannot draw curves as {path}; expected a name ending in {', '.join(_SUFFIXES)}.")
     extras.require("matplotlib", "plots", "Drawing curves")
@@ -26,6 +26,7 @@ def check_drawable(path: Path, claim: Claim) -> None:
 
 
 def draw_curves(methods: Mapping[str, Scores]) -> "Figure":
+    """Return a figure with each method's precision-recall curve on the left and its F-measure curve on the right."""
     figure = extras.require("matplotlib.figure", "plots", "Drawing curves").Figure(
         figsize=(10, 4.4 + 0.25 * len(methods)), layout="constrained"
     )
@@ -46,6 +47,7 @@ def draw_curves(methods: Mapping[str, Scores]) -> "Figure":
 
 
 def save_curves(methods: Mapping[str, Scores], path: Path, claim: Claim) -> None:
+    """Plot the methods' curves, and save them as PNG, SVG or PDF. `claim` decides whether a file may be replaced."""
     check_drawable(path, claim)
     picture, metadata = io.BytesIO(), {"Creator": claim.stamp(path.name)}
     draw_curves(methods).savefig(picture, format=path.suffix.lower()[1:], dpi=150, metadata=metadata)

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from cosodrt import images, masks
-from cosodrt.errors import InputError, some
+from cosodrt.errors import InputError, first_few
 from cosodrt.evaluation.metrics import Scores, Tally, score
 from cosodrt.system.resources import cores
 
@@ -19,16 +19,24 @@ logger = logging.getLogger(__name__)
 
 
 class Sample(NamedTuple):
+    """One ground-truth mask, with the maps that are scored against it."""
+
     group: str
     mask: Path
     maps: list[Path]
-    """One for each method."""
+    """One map for each method."""
 
 
 def find_samples(methods: Sequence[Path], truth: Path, *, common_groups: bool = False) -> list[Sample]:
-    """Pair every mask under `truth` with its map in each method's folder. A mask without one is an error.
+    """Pair every mask with its map in each method's folder. A mask without a map is an error.
 
-    With `common_groups`, a group for which some method has no maps at all is left out, for every method.
+    Args:
+        methods: One folder of maps for each method.
+        truth: The folder of masks, which holds either `<group>/<name>` or just `<name>`.
+        common_groups: If some method has no maps at all for a group, leave that group out for every method.
+
+    Returns:
+        One sample for each mask.
     """
     for folder in (*methods, truth):
         if not folder.is_dir():
@@ -36,25 +44,25 @@ def find_samples(methods: Sequence[Path], truth: Path, *, common_groups: bool = 
     groups = _mask_groups(truth)
     found = [_MethodMaps(method, groups, truth) for method in methods]
     scored = _groups_to_score(groups, found, truth, common_groups)
-    partners = [maps.pair_with({folder: groups[folder] for folder in scored}) for maps in found]
+    matches = [maps.pair_with({folder: groups[folder] for folder in scored}) for maps in found]
     return [
-        Sample(folder.name if folder != truth else truth.resolve().name, mask, [p[mask] for p in partners])
+        Sample(folder.name if folder != truth else truth.resolve().name, mask, [p[mask] for p in matches])
         for folder in scored
         for mask in groups[folder]
     ]
 
 
 def _mask_groups(truth: Path) -> dict[Path, list[Path]]:
-    """Masks by folder. Any other layout is refused, as scoring a part of it would go unnoticed."""
+    """Return the masks of each group's folder. A mixed or deeper layout is refused, as part of it would go unscored."""
     loose, folders = images.list_images(truth), images.list_folders(truth)
     groups = {folder: files for folder in folders if (files := images.list_images(folder))}
-    strays = [deep for folder in folders for deep in images.list_folders(folder) if images.list_images(deep)]
+    misplaced = [deep for folder in folders for deep in images.list_folders(folder) if images.list_images(deep)]
     if groups:
-        strays += loose
-    if strays:
+        misplaced += loose
+    if misplaced:
         raise InputError(
             f"Expected the masks as {truth / '<group>' / '<name>'} or all as {truth / '<name>'}. "
-            "Name the folder that holds the groups, or move these out of it:" + masks.listing(strays)
+            "Name the folder that holds the groups, or move these out of it:" + masks.indented_list(misplaced)
         )
     if not groups and not loose:
         raise InputError(f"{truth} has no masks; expected <group>/<name>.png or <name>.png in it.")
@@ -62,7 +70,7 @@ def _mask_groups(truth: Path) -> dict[Path, list[Path]]:
 
 
 def _names(folders: Collection[Path]) -> str:
-    return some([folder.name for folder in folders], 5)
+    return first_few([folder.name for folder in folders], 5)
 
 
 class _MethodMaps:
@@ -75,9 +83,9 @@ class _MethodMaps:
         if truth in groups:
             places = {truth: [folder]}
         else:
-            places = masks.namesakes(groups, subfolders, attrgetter("name"))
+            places = masks.match_by_name(groups, subfolders, attrgetter("name"))
             if not any(places.values()):  # It may be the folder of a single group, such as maps/frog.
-                places = masks.namesakes(groups, [folder], lambda path: path.absolute().name)
+                places = masks.match_by_name(groups, [folder], lambda path: path.absolute().name)
         self._matched = {place for found in places.values() for place in found}
         self.by_group = {group: [file for place in places[group] for file in self._files[place]] for group in groups}
 
@@ -85,20 +93,25 @@ class _MethodMaps:
         """Find the map of each mask in `groups`, and say which maps have no mask."""
         found: dict[Path, list[Path]] = {}
         for folder, files in groups.items():
-            found |= masks.namesakes(files, self.by_group[folder])
-        partners = masks.sole_partners(found, "map", self.folder)
+            found |= masks.match_by_name(files, self.by_group[folder])
+        matches = masks.require_unique_matches(found, "map", self.folder)
         unmatched = [place for place, files in self._files.items() if files and place not in self._matched]
         if unmatched:
-            logger.warning("Not scored, for want of masks in %s: %s.", self._truth, some(list(map(str, unmatched)), 5))
-        if unused := sorted({file for folder in groups for file in self.by_group[folder]} - set(partners.values())):
-            logger.warning("Not scored, for want of a mask in %s:%s", self._truth, masks.listing(unused))
-        return partners
+            logger.warning(
+                "Not scored, for want of masks in %s: %s.", self._truth, first_few(list(map(str, unmatched)), 5)
+            )
+        if unused := sorted({file for folder in groups for file in self.by_group[folder]} - set(matches.values())):
+            logger.warning("Not scored, for want of a mask in %s:%s", self._truth, masks.indented_list(unused))
+        return matches
 
 
 def _groups_to_score(
     groups: Collection[Path], methods: Sequence[_MethodMaps], truth: Path, common_groups: bool
 ) -> list[Path]:
-    """A score over a part of a set cannot be compared with published ones, so it has to be asked for."""
+    """Return the groups that have maps from every method.
+
+    Leaving a group out needs `common_groups`, because a score on part of a set cannot be compared with published ones.
+    """
     for maps in methods:
         missing = [group for group in groups if not maps.by_group[group]]
         if len(missing) == len(groups):
@@ -122,6 +135,7 @@ def _groups_to_score(
 
 
 def fit_to_mask(saliency: np.ndarray, size: images.Size, name: Path) -> np.ndarray:
+    """Resize a map to its mask's size, bicubically. A map with its width and height swapped is refused as rotated."""
     if saliency.shape == size:
         return saliency
     if saliency.shape == size[::-1]:
@@ -133,7 +147,7 @@ def fit_to_mask(saliency: np.ndarray, size: images.Size, name: Path) -> np.ndarr
 
 
 def _score_sample(sample: Sample, bit_depth: int | None) -> tuple[list[Scores], int]:
-    """The scores of each method, and how many of the maps had to be resized."""
+    """Return each method's scores on one mask, and how many of the maps had to be resized."""
     mask = masks.read_mask(sample.mask)
     scores, resized = [], 0
     for path in sample.maps:
@@ -149,7 +163,17 @@ def score_samples(
     advance: Callable[[float], None] = lambda _: None,
     bit_depth: int | None = None,
 ) -> list[Tally]:
-    """One tally for each method. Threads suffice, since decoding and counting release the interpreter."""
+    """Score the samples on a pool of threads, which suffices because decoding and counting release the GIL.
+
+    Args:
+        samples: The result of `find_samples`.
+        workers: The number of threads. By default, there is one for each core.
+        advance: A function that is called with 1 after each sample, to show progress.
+        bit_depth: How many bits hold the maps, if their files have more than 8.
+
+    Returns:
+        One tally for each method.
+    """
     tallies = [Tally() for _ in samples[0].maps]
     resized = 0
     pool = ThreadPoolExecutor(workers or cores())

@@ -12,16 +12,18 @@ Classes = Mapping[str, Sequence[str]]
 
 
 class Row(NamedTuple):
+    """One method's mean scores over a group, a super-class or the whole data set."""
+
     method: str
     level: str
-    """'group', 'class' or 'all'."""
+    """What the mean is taken over: "group", "class" or "all"."""
     name: str
     images: int
     scores: dict[str, float]
 
 
 def score_rows(tallies: Mapping[str, Tally], classes: Classes, per_group: bool) -> list[Row]:
-    """Groups, then classes, then the whole set; within each, the methods next to one another."""
+    """Return the rows of the groups, then the classes, then the whole set, with the methods next to each other."""
     means = {method: tally.groups() for method, tally in tallies.items()}
     counts = next(iter(tallies.values())).counts
     parts: list[tuple[str, str, Sequence[str]]] = [
@@ -37,7 +39,7 @@ def score_rows(tallies: Mapping[str, Tally], classes: Classes, per_group: bool) 
 
 
 def as_table(rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
-    """Headings and cells."""
+    """Return the column headings, and the text of each row's cells."""
     return ["Method", "Over", "Images", *NAMES.values()], [
         [
             row.method,
@@ -55,6 +57,7 @@ def _as_text(cell: str) -> str:
 
 
 def as_csv(rows: Sequence[Row]) -> str:
+    """Return the rows as CSV text with a line of headings."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(["method", "level", "name", "images", *NAMES])
@@ -64,7 +67,7 @@ def as_csv(rows: Sequence[Row]) -> str:
 
 
 def as_json(rows: Sequence[Row]) -> dict[str, Any]:
-    """One method's scores at the top level, or a list of such objects under 'methods'."""
+    """Return an object for JSON. It holds a single method's scores directly, or a list of them under "methods"."""
     methods: dict[str, dict[str, Any]] = {
         row.method: {"method": row.method, "images": row.images, **row.scores, "groups": {}, "classes": {}}
         for row in rows

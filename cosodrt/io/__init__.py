@@ -1,1 +1,1 @@
-"""Reading and writing: image formats, files that appear whole or not at all, the cache and the hub."""
+"""Reading and writing: image formats, atomic writes, the rule for overwriting, the cache and the Hugging Face hub."""

@@ -1,4 +1,7 @@
-"""The user's cache folder. All in it can be made again, and a cache that holds what a run needs may be read-only."""
+"""The user's cache folder.
+
+Everything in it can be made again. A cache that already holds what a run needs may be read-only.
+"""
 
 import os
 from collections.abc import Iterator
@@ -9,6 +12,7 @@ from filelock import FileLock
 
 
 def root() -> Path:
+    """Return the cache's folder, which may not exist yet: $COSODRT_CACHE, or else `cosodrt` in the XDG cache folder."""
     if chosen := os.environ.get("COSODRT_CACHE"):
         return Path(chosen).expanduser()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cosodrt"
@@ -38,10 +42,10 @@ def scratch_folder() -> Path | None:
 
 @contextmanager
 def lock(name: str) -> Iterator[None]:
-    """Hold this while an entry is made, so that a second process waits for it instead of making it too.
+    """Lock a cache entry while it is made, so that a second process waits for it instead of making it too.
 
-    Where no lock can be had, as in a read-only cache, the block runs without one. That is safe, since every entry
-    appears whole or not at all.
+    Where no lock is available, as in a read-only cache, the block runs without one. That is safe, since every entry is
+    written atomically.
     """
     with ExitStack() as held:
         with suppress(OSError):

@@ -24,7 +24,7 @@ def _transform_to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform 
 def profile_transform(profile: object, mode: str) -> ImageCms.ImageCmsTransform | None:
     """Return the transform from an ICC profile to sRGB.
 
-    There is none for sRGB itself, which most profiles are, nor for a profile that a viewer would ignore too.
+    The result is None if the profile is sRGB already, as most are, or is so broken that a viewer would ignore it too.
     """
     return _transform_to_srgb(profile, mode) if isinstance(profile, bytes) else None
 

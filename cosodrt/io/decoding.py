@@ -1,4 +1,4 @@
-"""From an opened image file to its upright pixels, with the library that suits the file."""
+"""Decoding an opened image file into upright pixels, with Pillow or OpenCV, whichever suits the file."""
 
 from types import ModuleType
 from typing import Any
@@ -25,14 +25,18 @@ _JPEG_END = b"\xff\xd9"
 
 
 def opencv() -> ModuleType:
+    """Import OpenCV, or raise an error that says how to install it."""
     return extras.require("cv2", "cpu", "Handling images, unless OpenCV is JetPack's (use --system-site-packages),")
 
 
 def _orientation(image: Image.Image) -> int:
-    """Not `ImageOps.exif_transpose`: that also rewrites the other tags, and fails on cameras' odd ones."""
+    """Return the EXIF orientation, which is 1 for an upright image.
+
+    `ImageOps.exif_transpose` is avoided because it also rewrites the other tags, and fails on some cameras' odd ones.
+    """
     try:
         return image.getexif().get(ExifTags.Base.Orientation, 1)
-    except SyntaxError:  # Pillow's word for a block that is not EXIF
+    except SyntaxError:  # Pillow raises this when the block is not valid EXIF.
         return 1
 
 
@@ -45,7 +49,7 @@ def _turn(pixels: np.ndarray, orientation: int) -> np.ndarray:
 
 
 def _content(image: ImageFile.ImageFile) -> bytes:
-    """Return all the bytes of an image's file. It must not have been loaded, which lets go of the file."""
+    """Return all the bytes of an image's file. Call it before loading the image, which releases the file."""
     assert image.fp is not None
     image.fp.seek(0)
     return image.fp.read()
@@ -79,7 +83,7 @@ def _declared_white(image: ImageFile.ImageFile) -> int:
 
 
 def _load_with_opencv(image: ImageFile.ImageFile, white: int) -> DeepImage:
-    """Decode samples of more than 8 bits as they are stored. Of colour, Pillow would keep only the high bytes."""
+    """Decode samples of more than 8 bits as they are stored. For colour, Pillow would keep only the high bytes."""
     content = _content(image)
     orientation = _orientation(image) if image.format == "PNG" else 1  # OpenCV turns a TIFF upright itself.
     stored = _turn(_decode_with_opencv(content, opencv().IMREAD_UNCHANGED), orientation)
@@ -100,7 +104,7 @@ def _load_planar_tiff(image: ImageFile.ImageFile, name: object) -> None:
 
 
 def _is_boolean_array(image: Image.Image) -> bool:
-    """Whether it is a boolean array that tifffile saved, which stores True as 1 but declares 0 to be white."""
+    """Tell whether it is a boolean array that tifffile saved, which stores True as 1 but declares 0 to be white."""
     tag = ExifTags.Base
     if image.mode != "1" or _tiff_tag(image, tag.PhotometricInterpretation) != 0:
         return False
@@ -126,14 +130,14 @@ def load(image: ImageFile.ImageFile, name: object) -> Image.Image | DeepImage:
 
 
 def is_sideways(image: Image.Image) -> bool:
-    """Whether turning the image upright swaps its width and height."""
+    """Tell whether turning the image upright swaps its width and height."""
     return _orientation(image) in _SIDEWAYS
 
 
 def is_plain_jpeg(image: ImageFile.ImageFile) -> bool:
-    """Whether it is an upright JPEG whose colours need no conversion, and that ends where it should.
+    """Tell whether it is an upright JPEG whose colours need no conversion, and that has its end marker.
 
-    Some versions of OpenCV would fill in the rest of one that is cut short.
+    Only such a file may go to `read_plain_jpeg`. Some versions of OpenCV would silently fill in a truncated one.
     """
     return (
         image.format == "JPEG"
@@ -145,10 +149,10 @@ def is_plain_jpeg(image: ImageFile.ImageFile) -> bool:
 
 
 def read_plain_jpeg(image: ImageFile.ImageFile, reduction: int) -> np.ndarray:
-    """Decode with OpenCV, which gives Pillow's pixels but lets other threads run from start to finish.
+    """Decode a JPEG at 1/`reduction` of its size with OpenCV, which gives the same pixels as Pillow.
 
-    Pillow holds the interpreter's lock while it copies its pixels into an array, which limits how many files a
-    second all threads together can read.
+    OpenCV releases the GIL throughout. Pillow holds it while it copies its pixels into an array, which limits how many
+    files a second all threads together can read.
     """
     cv2 = opencv()
     flags = cv2.IMREAD_IGNORE_ORIENTATION
@@ -158,5 +162,5 @@ def read_plain_jpeg(image: ImageFile.ImageFile, reduction: int) -> np.ndarray:
         pixels = _decode_with_opencv(_content(image), flags | cv2.IMREAD_COLOR_RGB)
     else:
         pixels = cv2.cvtColor(_decode_with_opencv(_content(image), flags | cv2.IMREAD_COLOR), cv2.COLOR_BGR2RGB)
-    pixels.flags.writeable = False  # As Pillow's are, so that no caller comes to depend on the file's format.
+    pixels.flags.writeable = False  # Pillow's arrays are read-only too, so callers see no difference between formats.
     return pixels

@@ -1,6 +1,7 @@
-"""Images with more than 8 bits a sample, and how they become 8-bit ones.
+"""Converting images with more than 8 bits a sample to 8 bits.
 
-White is the value that the file declares, or that the user states. It never depends on what the picture shows.
+"White" is the sample value of full intensity. The file declares it or the user states it, and it never depends on what
+the picture shows.
 """
 
 from typing import NamedTuple
@@ -11,12 +12,14 @@ from PIL import Image
 from cosodrt.errors import InputError
 
 FEWEST_BITS, MOST_BITS = 8, 16
-_NEARLY_ALL = 0.99  # A share of the samples that leaves room for hot pixels and for a stamped caption.
+_NEARLY_ALL = 0.99  # This share of the samples counts as all of them, to allow for hot pixels and a burnt-in caption.
 
 
 class DeepImage(NamedTuple):
+    """An image with more than 8 bits a sample."""
+
     samples: np.ndarray
-    """H×W×1 for grey, or H×W×3 for RGB, as integers or floats."""
+    """The integer or float samples, which are H×W×1 for grey or H×W×3 for RGB."""
     white: int
     """The value that the file declares as full intensity."""
     alpha: np.ndarray | None = None
@@ -28,13 +31,13 @@ class DeepImage(NamedTuple):
 
     @classmethod
     def from_pillow(cls, image: Image.Image, white: int = 65535) -> "DeepImage":
-        """Take a grey image for which `is_deep` holds. `white` is for integers; floats run from 0 to 1."""
+        """Wrap a Pillow image for which `is_deep` is true. `white` applies to integers; floats run from 0 to 1."""
         white = 1 if image.mode == "F" else white
         return cls(np.asarray(image)[..., None], white, profile=image.info.get("icc_profile"))
 
 
 def is_deep(image: Image.Image) -> bool:
-    """Whether Pillow holds more than 8 bits for each sample. It can do so only for grey images."""
+    """Tell whether Pillow holds more than 8 bits for each sample. It can do so only for grey images."""
     return image.mode.startswith(("I", "F"))
 
 
@@ -47,7 +50,7 @@ def check_bit_depth(bit_depth: int | None) -> None:
 
 
 def is_nearly_black(samples: np.ndarray, white: int) -> bool:
-    """Whether nearly all samples lie in the lowest sixteenth of the range, as 10 or 12 bits do in a 16-bit file."""
+    """Tell whether nearly all samples lie in the lowest sixteenth of the range, as 12 bits do in a 16-bit file."""
     return bool(np.count_nonzero(samples < (white + 1) // 16) >= _NEARLY_ALL * samples.size)
 
 
@@ -61,6 +64,7 @@ def unknown_depth(name: object, white: int, found: str) -> InputError:
 
 
 def check_range(image: DeepImage, name: object) -> None:
+    """Raise an InputError if signed or float samples lie outside the range from 0 to white."""
     if image.samples.dtype.kind == "u":
         return
     low, high = image.samples.min(), image.samples.max()
@@ -71,7 +75,7 @@ def check_range(image: DeepImage, name: object) -> None:
 
 
 def stated_white(image: DeepImage, name: object, bit_depth: int) -> int:
-    """Return the white of the depth that a user stated. A few samples may exceed it, as hot pixels do."""
+    """Return the value of white at the bit depth that a user stated. Only a few hot pixels may exceed it."""
     check_bit_depth(bit_depth)
     white = min(image.white, 2**bit_depth - 1)
     within = np.count_nonzero(image.samples <= white) / image.samples.size
@@ -104,7 +108,10 @@ def to_pillow(image: DeepImage, white: int) -> Image.Image:
 
 
 def photograph_to_8_bits(image: DeepImage, name: object, bit_depth: int | None = None) -> Image.Image:
-    """Scale a photograph by the stated depth, or else by the declared one, unless that would leave it nearly black."""
+    """Scale a photograph to 8 bits by the stated bit depth, or else by the one that its file declares.
+
+    If no depth is stated and the result would be nearly black, an InputError asks for the true depth.
+    """
     check_range(image, name)
     if bit_depth is not None:
         return to_pillow(image, stated_white(image, name, bit_depth))

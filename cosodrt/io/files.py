@@ -1,4 +1,4 @@
-"""Files and folders that appear whole or not at all, and their hashes.
+"""Writing files and folders atomically, so that they appear whole or not at all, and hashing files.
 
 Everything is first written under a hidden name beside its final one, and then renamed. The hidden names of one writer
 share a token, and the writer holds a lock on a file with that token. The system releases the lock when the process
@@ -66,8 +66,8 @@ def check_can_hold_outputs(folder: Path) -> None:
     check_no_link_loop(folder)
     nearest = next(filter(os.path.lexists, (folder, *folder.absolute().parents)))
     if not nearest.is_dir():
-        kind = "a file" if nearest.exists() else "a symbolic link that leads nowhere"
-        raise InputError(f"{nearest} is {kind}; expected a folder for the outputs. Choose another output.")
+        what = "a file" if nearest.exists() else "a symbolic link that leads nowhere"
+        raise InputError(f"{nearest} is {what}; expected a folder for the outputs. Choose another output.")
 
 
 def _hidden_name(token: str, part: object) -> str:
@@ -78,7 +78,7 @@ class _Lock:
     """An exclusive lock on a hidden file that exists only while it is needed."""
 
     def __init__(self, folder: Path, token: str) -> None:
-        """Raises BlockingIOError if another writer holds it."""
+        """Take the lock, or raise BlockingIOError if another writer holds it."""
         self.path = folder / _hidden_name(token, "lock")
         while True:
             self._descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
@@ -146,10 +146,13 @@ def remove_abandoned(folder: Path, held: _Lock | None = None) -> None:
 
 
 class Drafts:
-    """Gives one writer hidden names in a folder, which it makes if need be. Close it when the writing is done."""
+    """Manages one writer's drafts in a folder: the hidden files that are renamed into place once they are complete.
+
+    It creates the folder if need be, and removes the drafts of killed runs. Close it when the writing is done.
+    """
 
     def __init__(self, folder: Path, token: str | None = None) -> None:
-        """Only one writer at a time can have a given `token` in a folder. By default, it is a new one."""
+        """Lock `token` in the folder, or raise BusyError if another writer has it. By default, the token is new."""
         self.folder, self._token = folder, token or secrets.token_hex(6)
         self._numbers = itertools.count(secrets.randbits(48))  # Names must differ even where there are no locks.
         self._prefix = f"{folder}/"
@@ -168,12 +171,12 @@ class Drafts:
 
     @classmethod
     def for_folder(cls, folder: Path) -> "Drafts":
-        """Keep out every other run that fills the same folder with maps."""
+        """Return drafts that lock out every other run that writes maps to the same folder."""
         return cls(folder, _WHOLE_FOLDER)
 
     @classmethod
     def for_file(cls, path: Path) -> "Drafts":
-        """Keep out every other run that writes the same file."""
+        """Return drafts that lock out every other run that writes the same file."""
         return cls(path.parent, hashlib.sha256(os.fsencode(path.name)).hexdigest()[:12])
 
     @property
@@ -181,10 +184,11 @@ class Drafts:
         return self._lock.path
 
     def hidden_path(self, part: str) -> Path:
+        """Return the path of a draft. `part` is a word that tells this writer's drafts apart."""
         return self.folder / _hidden_name(self._token, part)
 
     def write(self, name: str, data: bytes) -> None:
-        """Write a file of this folder whole or not at all, in four system calls. Several threads may call it."""
+        """Write a file in this folder atomically, in four system calls. Several threads may call it at once."""
         temporary, path = self._prefix + _hidden_name(self._token, next(self._numbers)), self._prefix + name
         try:
             descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o666)
@@ -213,7 +217,7 @@ class Drafts:
 
 @contextmanager
 def atomic_file(path: Path) -> Iterator[Path]:
-    """Yield a temporary path that replaces `path` if the block ends well, and vanishes if not."""
+    """Yield a temporary path that replaces `path` if the block succeeds, and is removed if it raises."""
     with Drafts(path.parent) as drafts:
         temporary = drafts.hidden_path("new")
         try:
@@ -234,7 +238,7 @@ def write_atomically(path: Path, data: bytes | memoryview) -> None:
 
 @contextmanager
 def atomic_folder(path: Path) -> Iterator[Path]:
-    """Yield an empty folder that takes the place of `path`, and of all in it, if the block ends well."""
+    """Yield an empty folder that replaces `path`, with everything in it, if the block succeeds."""
     check_no_link_loop(path)
     path = real_path(path)
     with Drafts(path.parent) as drafts:

@@ -22,7 +22,8 @@ from cosodrt.errors import InputError
 from cosodrt.io.files import PARTIAL, Drafts, check_can_hold_outputs, check_no_link_loop, real_path
 
 _STAMP = re.compile(rb"cosodrt:(?P<inputs>[0-9a-f]{16}):(?P<photo>[0-9a-f]{16})?:(?P<name>[0-9a-f]{8})")
-# These show that cosodrt wrote a picture, a page or a list of boxes, but not from what. Older releases left only these.
+# These patterns show that cosodrt wrote a picture, a report or a list of boxes, but not from which inputs. Files of
+# older releases have only these, and no stamp.
 _SIGNATURE = re.compile(
     rb'Software\x00cosodrt|Written by cosodrt|\A\[\s*\{\s*"image": ".*",\s*"width": \d+,\s*"height": \d+,\s*"box"'
 )
@@ -32,7 +33,7 @@ _PNG_CHUNK = b"coSO"  # The cases of the letters tell an editor to drop this chu
 
 
 class Stamp(NamedTuple):
-    """What a result was made from."""
+    """The record, stored inside a result file, of the inputs that it was made from."""
 
     inputs: str
     """A hash of the run's input paths."""
@@ -40,15 +41,15 @@ class Stamp(NamedTuple):
     """For a result of one photograph, a hash of that photograph's path."""
 
     def text(self, file_name: str) -> str:
-        """The stamp as it is stored. It covers the file's name, so a copy under another name is the user's own."""
+        """Return the stamp as it is stored. It covers the file's name, so a renamed copy counts as the user's own."""
         return f"cosodrt:{self.inputs}:{self.photo}:{_name_checksum(file_name)}"
 
 
 UNKNOWN_INPUTS = Stamp("")
-"""Stands for the stamp of a file that cosodrt wrote without saying from what."""
+"""The stamp that stands for a file which cosodrt wrote without recording its inputs."""
 
 Found = Mapping[str, Stamp | None]
-"""Existing files by their paths, with None for each that cosodrt did not write."""
+"""The stamps of existing files, by path. A file that cosodrt did not write has None."""
 
 
 def _name_checksum(file_name: str) -> str:
@@ -61,11 +62,12 @@ def hash_paths(real_paths: Iterable[str]) -> str:
 
 
 def hash_of_live_source() -> str:
-    """A camera or a pipe never gives the same frames twice, so its hash is new each time."""
+    """Return a new random hash, because a camera or a pipe never gives the same frames twice."""
     return secrets.token_hex(8)
 
 
 def stamp_png(png: bytes, text: str) -> bytes:
+    """Return a PNG file with a stamp's text inserted as a private chunk after its header."""
     chunk = _PNG_CHUNK + text.encode()
     length, checksum = len(text).to_bytes(4, "big"), zlib.crc32(chunk).to_bytes(4, "big")
     return b"".join((png[:_PNG_HEADER_BYTES], length, chunk, checksum, memoryview(png)[_PNG_HEADER_BYTES:]))
@@ -89,7 +91,7 @@ def _read_ends(path: str | Path) -> bytes | None:
 
 
 def is_ours(path: Path) -> bool:
-    """Whether cosodrt wrote a file, from any inputs and under any name."""
+    """Tell whether cosodrt wrote a file, from any inputs and under any name."""
     ends = _read_ends(path) or b""
     return bool(_STAMP.search(ends) or _SIGNATURE.search(ends))
 
@@ -121,35 +123,35 @@ def _refusal(path: str | Path, stamp: Stamp | None, others: int = 0) -> InputErr
 
 @dataclass(frozen=True)
 class Claim:
-    """What one run is entitled to replace."""
+    """The identity of one run's inputs, which decides the existing files that the run may replace."""
 
     inputs: str
-    """A hash of its input paths."""
+    """A hash of the run's input paths."""
     overwrite: bool = False
     photos: tuple[str, ...] = ()
-    """A hash of each photograph's path, if it writes results for single photographs."""
+    """A hash of each photograph's path, if the run writes results for single photographs."""
     resumes: bool = False
-    """Whether the user says that it continues an earlier run. That vouches for results whose inputs are unknown."""
+    """Whether the user says that it continues an earlier run. It may then replace results with unknown inputs."""
 
     @classmethod
     def of(cls, inputs: Iterable[Path], *, overwrite: bool = False, live: bool = False) -> "Claim":
-        """A run with no input paths, or with a pipe or a device among them, counts as live."""
+        """Return the claim of a run on these inputs. With no inputs, or with a pipe or a device, it counts as live."""
         paths = list(inputs)
         if live or not paths or any(path.exists() and not (path.is_file() or path.is_dir()) for path in paths):
             return cls(hash_of_live_source(), overwrite)
         return cls(hash_paths(set(map(os.path.realpath, paths))), overwrite)
 
     def stamp(self, file_name: str) -> str:
-        """The text to store in a result that was made from all the inputs."""
+        """Return the stamp's text for a result that was made from all the inputs."""
         return Stamp(self.inputs).text(file_name)
 
     def superseded(self, found: Found, in_the_way: Collection[str], summaries: Collection[str] = ()) -> set[str]:
-        """Apply the rule. Return the earlier results that this run must replace or remove, or refuse the run.
+        """Return the earlier results that this run must replace or remove, or raise an InputError if it may not.
 
         Args:
-            found: The files that are where this run writes.
-            in_the_way: Those of them that this run would write over, or that would pass for its results.
-            summaries: Those of them that describe all the maps of a run, and so go stale when any of the maps does.
+            found: The stamps of the existing files in the place where this run writes.
+            in_the_way: Those files that this run would overwrite, or that would be mistaken for its results.
+            summaries: Those files that describe all the maps of a run, and so go stale when any of the maps does.
         """
         stamped = {path: stamp for path, stamp in found.items() if stamp is not None}
         photos = set(self.photos)
@@ -169,7 +171,7 @@ class Claim:
             elif stamped[path].inputs in redone_runs | displaced_runs:
                 blocking.add(path)
 
-        # The rest of a run goes with those of its results that are displaced, or the folder would mix two jobs.
+        # When some of another run's results are replaced, the rest are removed, or the folder would mix two runs.
         displaced_runs.discard(UNKNOWN_INPUTS.inputs)
         displaced = {path for path, stamp in stamped.items() if stamp.inputs in displaced_runs} - own
         if blocking and not self.overwrite:
@@ -178,13 +180,16 @@ class Claim:
         return own | displaced | (blocking & stamped.keys())
 
     def check_file(self, path: Path) -> None:
-        """Apply the rule to a run's only result, such as a report."""
+        """Raise an InputError unless a run whose only result is this file, such as a report, may write it."""
         _check_file_place(path)
         found = read_stamps([str(path)] if os.path.lexists(path) else [])
         self.superseded(found, in_the_way=found)
 
     def write_file(self, path: Path, data: bytes) -> None:
-        """Write a run's only result, which holds its `stamp`. Another run may have got there since the last check."""
+        """Write a run's only result. `data` must hold the text from `stamp`.
+
+        The file is checked again under a lock, because another run may have written it since `check_file`.
+        """
         with Drafts.for_file(path) as drafts:
             self.check_file(path)
             drafts.write(path.name, data)
@@ -203,7 +208,7 @@ def _by_identity(paths: Iterable[Path]) -> dict[tuple[int, int], Path]:
 
 
 def check_spares_inputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
-    """An input is never replaced, under any of its names, even with `--overwrite`."""
+    """Raise an InputError if an output is one of the inputs, under any name. `--overwrite` does not allow that."""
     existing = _by_identity(outputs)
     for identity, given in _by_identity(inputs if existing else ()).items():
         if output := existing.get(identity):
@@ -211,7 +216,16 @@ def check_spares_inputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None
 
 
 def check_model_file(path: Path, what: str, load: Callable[[Path], object], overwrite: bool) -> None:
-    """A model's file, such as a state, may replace any other of its kind. `load` raises InputError on the rest."""
+    """Raise an InputError unless a model's file, such as a state, may be written to `path`.
+
+    It may replace any other file of the same type, whatever that was made from.
+
+    Args:
+        path: Where the file will go.
+        what: The type of file, in words for the error.
+        load: A function that reads such a file, and raises an InputError on any other.
+        overwrite: Whether a file of another type may be replaced too.
+    """
     _check_file_place(path)
     if overwrite or not path.exists() or not path.stat().st_size:
         return
@@ -224,9 +238,15 @@ def check_model_file(path: Path, what: str, load: Callable[[Path], object], over
 
 
 def check_whole_folder(folder: Path, what: str, index: str, listed: Callable[[], Iterable[Path]]) -> None:
-    """A folder that is replaced as a whole must be empty, or hold just a file named `index` and what that has `listed`.
+    """Raise an InputError unless a folder may be replaced as a whole, which it may if it holds only our own files.
 
     `--overwrite` does not lift this, because one mistyped path would then delete any number of a user's files.
+
+    Args:
+        folder: The folder to replace. It may be empty or missing.
+        what: What will take its place, in words for the error.
+        index: The name of the file that lists the folder's contents, such as a bundle's manifest.
+        listed: A function that returns the paths which that file lists.
     """
     check_no_link_loop(folder)
     check_can_hold_outputs(folder.parent)

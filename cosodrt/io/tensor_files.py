@@ -8,12 +8,12 @@ from cosodrt.errors import WeightsError
 
 
 def is_safetensors(start: bytes) -> bool:
-    """Tell by a file's first nine bytes. They are the header's length, which is below 2³², and then the header."""
+    """Recognise the format by a file's first nine bytes: the header's length, which is below 2³², and a brace."""
     return start[4:9] == b"\0\0\0\0{"
 
 
 def safetensors_header(path: Path) -> dict[str, Any]:
-    """Return each tensor's description by its name, beside `__metadata__`. A file of another format gives nothing."""
+    """Return the header, which has each tensor's description and `__metadata__`. It is empty for other formats."""
     with path.open("rb") as file:
         if not is_safetensors(start := file.read(9)):
             return {}

@@ -1,1 +1,1 @@
-"""PyTorch references of the networks, and readers of their weights."""
+"""The models: their specs, their reference networks in PyTorch, and the readers of their weights."""

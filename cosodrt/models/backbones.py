@@ -1,4 +1,4 @@
-"""Getting the file of a backbone's weights, held to the published weights."""
+"""Finding the file of a backbone's weights, and checking it against the published weights."""
 
 import re
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The layers of a .caffemodel, read without Caffe, as the state_dict of SAC-Net."""
+"""Converting SAC-Net's .caffemodel files to PyTorch state_dicts, without Caffe."""
 
 import math
 import re
@@ -13,18 +13,19 @@ from google.protobuf import descriptor_pb2, message_factory
 from google.protobuf.message import DecodeError
 from torch import Tensor, nn
 
-from cosodrt.errors import WeightsError, some
+from cosodrt.errors import WeightsError, first_few
 from cosodrt.models.checkpoints import State
 from cosodrt.models.sacnet.network import SACNet
 
 _Field = descriptor_pb2.FieldDescriptorProto
 _LARGEST_MESSAGE = 2**31 - 1
 _SCHEMA: dict[str, dict[str, tuple[int, Any]]] = {
-    # What is needed of Caffe's messages: each field's number and type, in a list where it repeats.
+    # These are the fields of Caffe's messages that are needed, with their numbers and types. The type of a repeated
+    # field is in a list.
     "Shape": {"dim": (1, [_Field.TYPE_INT64])},
     "Blob": {
         **{name: (n, _Field.TYPE_INT32) for n, name in enumerate(("num", "channels", "height", "width"), 1)},
-        "data": (5, _Field.TYPE_BYTES),  # packed floats, which NumPy reads in one go
+        "data": (5, _Field.TYPE_BYTES),  # These are packed floats, taken as bytes so that NumPy can read them at once.
         "shape": (7, "Shape"),
     },
     "Layer": {"name": (1, _Field.TYPE_BYTES), "blobs": (7, ["Blob"])},
@@ -38,24 +39,26 @@ def _net_message() -> Any:
     file = descriptor_pb2.FileDescriptorProto(name="caffe.proto", package="caffe")
     for title, fields in _SCHEMA.items():
         message = file.message_type.add(name=title)
-        for name, (number, kind) in fields.items():
+        for name, (number, field_type) in fields.items():
             field = message.field.add(name=name, number=number, label=_Field.LABEL_OPTIONAL)
-            if isinstance(kind, list):
-                field.label, kind = _Field.LABEL_REPEATED, kind[0]
-            if isinstance(kind, str):
-                field.type, field.type_name = _Field.TYPE_MESSAGE, f".caffe.{kind}"
+            if isinstance(field_type, list):
+                field.label, field_type = _Field.LABEL_REPEATED, field_type[0]
+            if isinstance(field_type, str):
+                field.type, field.type_name = _Field.TYPE_MESSAGE, f".caffe.{field_type}"
             else:
-                field.type = kind
+                field.type = field_type
     return message_factory.GetMessages([file])["caffe.Net"]
 
 
 class Blob(NamedTuple):
+    """One of a Caffe layer's parameter tensors."""
+
     shape: tuple[int, ...]
     values: Tensor
-    """Flat."""
+    """The float32 values, flattened to one dimension."""
 
     def fits(self, shape: tuple[int, ...]) -> bool:
-        """Old files give every blob four dimensions, by adding ones in front."""
+        """Tell whether the blob has this shape. Old files pad every shape to four dimensions with leading ones."""
         return self.shape in (shape, (1,) * (4 - len(shape)) + shape)
 
 
@@ -69,13 +72,24 @@ def _damaged(path: Path, fault: str) -> WeightsError:
 def _read_blob(blob: Any, layer: str, path: Path) -> Blob:
     shape = tuple(blob.shape.dim if blob.HasField("shape") else (blob.num, blob.channels, blob.height, blob.width))
     data = blob.data
-    if len(shape) > 32 or min(shape, default=1) < 1 or len(data) != 4 * math.prod(shape):  # Caffe allows 32 axes
+    # Caffe allows at most 32 axes.
+    if len(shape) > 32 or min(shape, default=1) < 1 or len(data) != 4 * math.prod(shape):
         raise _damaged(path, f"layer {layer} has {len(data)} bytes for float32 of shape {list(shape[:32])}")
     return Blob(shape, torch.from_numpy(np.frombuffer(data, "<f4").astype(np.float32)))
 
 
 def read_layers(path: Path) -> dict[str, list[Blob]]:
-    """The blobs of each layer that has any, by the layer's name."""
+    """Read the parameters in a .caffemodel file of any network.
+
+    Args:
+        path: The file, in Caffe's current or old layer format.
+
+    Returns:
+        The blobs of each layer that has any, by the layer's name.
+
+    Raises:
+        WeightsError: The file is unreadable, damaged or of another format.
+    """
     try:
         if (size := path.stat().st_size) > _LARGEST_MESSAGE:
             raise _damaged(path, f"it has {size:,} bytes, and the format holds 2 GiB at most")
@@ -87,7 +101,7 @@ def read_layers(path: Path) -> dict[str, list[Blob]]:
     layers: dict[str, list[Blob]] = {}
     for layer in (*net.old_layers, *net.layers):
         if layer.blobs:
-            name = repr(layer.name[:100])[2:-1]  # escaped, as it may be printed
+            name = repr(layer.name[:100])[2:-1]  # The name is escaped, because a message may print it.
             if name in layers:
                 raise _damaged(path, f"it has two layers named {name}")
             layers[name] = [_read_blob(blob, name, path) for blob in layer.blobs]
@@ -97,6 +111,7 @@ def read_layers(path: Path) -> dict[str, list[Blob]]:
 
 
 def _backbone_names(network: SACNet, depth: int) -> Iterator[tuple[str, str]]:
+    """Yield the name of each Caffe layer in the ResNet, with the name of the module that takes its weights."""
     yield from (("conv1", "base.conv1"), ("bn_conv1", "base.bn1"), ("scale_conv1", "base.bn1"))
     parts = {"2a": ("conv1", "bn1"), "2b": ("conv2", "bn2"), "2c": ("conv3", "bn3")}
     for stage in (1, 2, 3, 4):
@@ -105,11 +120,12 @@ def _backbone_names(network: SACNet, depth: int) -> Iterator[tuple[str, str]]:
             block = f"{stage + 1}{f'b{index}' if numbered else 'abcdef'[index]}"
             shortcut = {} if index else {"1": ("downsample.0", "downsample.1")}
             for part, (convolution, norm) in (shortcut | parts).items():
-                for kind, module in (("res", convolution), ("bn", norm), ("scale", norm)):
-                    yield f"{kind}{block}_branch{part}", f"base.layer{stage}.{index}.{module}"
+                for prefix, module in (("res", convolution), ("bn", norm), ("scale", norm)):
+                    yield f"{prefix}{block}_branch{part}", f"base.layer{stage}.{index}.{module}"
 
 
 def _decoder_names(index: int) -> Iterator[tuple[str, str]]:
+    """Yield the name of each Caffe layer in one pyramid level, with the name of the module that takes its weights."""
     level = index + 2
     blocks = [(f"feature{level}", f"scale_feature{level}", f"heads.{index}.feature")]
     if level == 5:
@@ -132,7 +148,7 @@ def _decoder_names(index: int) -> Iterator[tuple[str, str]]:
 
 
 class _Layout:
-    """Where each of the authors' layers goes in the network of one depth."""
+    """Maps the authors' Caffe layers to the modules of a `SACNet` of one depth."""
 
     def __init__(self, depth: Literal[50, 101]) -> None:
         with torch.device("meta"):
@@ -142,6 +158,7 @@ class _Layout:
             self.modules.update(_decoder_names(index))
 
     def shapes(self, layer: str) -> list[tuple[int, ...]]:
+        """Return the shapes that a Caffe layer's blobs must have."""
         module = self.network.get_submodule(self.modules[layer])
         shapes = [tuple(parameter.shape) for parameter in module.parameters(recurse=False)]
         if layer.startswith("rat"):
@@ -151,6 +168,7 @@ class _Layout:
         return [(*shapes[0], 1, 1), shapes[1]] if isinstance(module, nn.Linear) else shapes
 
     def faults(self, layers: dict[str, list[Blob]]) -> dict[str, list[str]]:
+        """Return the layers that do not fit the network, under a description of each fault."""
         misshapen, impossible = [], []
         for name in filter(self.modules.__contains__, layers):
             blobs, shapes = layers[name], self.shapes(name)
@@ -180,7 +198,8 @@ class _Layout:
                 state[f"{module}.slope"][level, branch] = values[1]
                 continue
             keys = ("weight", "bias")
-            if name.startswith("bn"):  # stored as running sums, then the count that divides them
+            # Caffe stores the mean and the variance as running sums, followed by the count to divide by.
+            if name.startswith("bn"):
                 keys, count = ("running_mean", "running_var"), values.pop()
                 values = [total / count if count else torch.zeros_like(total) for total in values]
             for key, value in zip(keys, values, strict=False):
@@ -189,16 +208,30 @@ class _Layout:
 
 
 def _attenuation(stored: Tensor) -> Tensor:
-    """From Caffe's left, up, right, down. Weight decay can leave denormals, which only slow a CPU down."""
+    """Reorder the attenuation factors from Caffe's left, up, right, down to our left, right, up, down.
+
+    Denormal values become zero. Weight decay can leave them, and their only effect is to slow a CPU down.
+    """
     factors = stored.view(4, -1)[[0, 2, 1, 3]]
     return factors.where(factors.abs() >= torch.finfo(factors.dtype).tiny, 0)
 
 
 def to_state(layers: dict[str, list[Blob]], origin: object) -> State:
-    """The state_dict of `SACNet`, of either depth, from exactly that network's layers."""
+    """Convert Caffe layers to the state_dict of `SACNet`. The layers' names tell ResNet-50 from ResNet-101.
+
+    Args:
+        layers: The result of `read_layers`. It must hold exactly SAC-Net's layers.
+        origin: What to call the file in an error message.
+
+    Returns:
+        The network's tensors, by name.
+
+    Raises:
+        WeightsError: A layer is missing or unexpected, or has the wrong shape or impossible values.
+    """
     depth: Literal[50, 101] = 101 if any(re.match(r"res\db\d", name) for name in layers) else 50
     layout = _Layout(depth)
-    if found := "; ".join(f"{fault}: {some(names)}" for fault, names in layout.faults(layers).items() if names):
+    if found := "; ".join(f"{fault}: {first_few(names)}" for fault, names in layout.faults(layers).items() if names):
         raise WeightsError(
             f"{origin} does not hold the {len(layout.modules)} layers of SAC-Net on ResNet-{depth}; it has "
             f"{len(layers)} ({found}). Download or copy it again, or give the right file."
@@ -207,5 +240,15 @@ def to_state(layers: dict[str, list[Blob]], origin: object) -> State:
 
 
 def read_caffemodel(path: Path) -> State:
-    """The authors' file as the state_dict of `SACNet`."""
+    """Read SAC-Net's weights from the authors' Caffe format.
+
+    Args:
+        path: A .caffemodel file of SAC-Net on ResNet-50 or ResNet-101.
+
+    Returns:
+        The state_dict of `SACNet`, which `cosodrt.models.sacnet.from_state` turns into the network.
+
+    Raises:
+        WeightsError: The file is unreadable or damaged, or belongs to another network.
+    """
     return to_state(read_layers(path), path)

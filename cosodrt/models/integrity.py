@@ -57,7 +57,7 @@ def _check_end(path: Path, zeros: int) -> None:
 
 
 def _check_bundled_head(path: Path, header: Mapping[str, object]) -> None:
-    """Hold a head that comes with cosodrt to its published hash. A copy of one is known by its header."""
+    """Check a head that comes with cosodrt against its published hash. A copy is recognised by its size and header."""
     for model in registry.MODELS.values():
         if not (model.head and model.head.is_file() and model.head.stat().st_size == path.stat().st_size):
             continue
@@ -70,7 +70,7 @@ def _check_bundled_head(path: Path, header: Mapping[str, object]) -> None:
 
 
 def check_safetensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
-    """Check the tensors that were read from a safetensors file against whatever vouches for them."""
+    """Check a safetensors file for damage: by its stored checksum, or else by a known hash and for trailing zeros."""
     header = safetensors_header(path)
     record = (header.get("__metadata__") or {}).get(RECORD)
     if record and (expected := _recorded_checksum(record)):

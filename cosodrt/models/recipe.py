@@ -27,6 +27,8 @@ WeightsOption = Literal["backbone", "weights"]
 
 @dataclass(frozen=True)
 class Recipe:
+    """Everything that is needed to build a model's networks in PyTorch, and so to export its bundle."""
+
     model: ModelSpec
     weights: Path
     backbone: Path | None = None
@@ -102,6 +104,7 @@ class Recipe:
 
     @cached_property
     def sources(self) -> dict[WeightsOption, WeightsFile]:
+        """The name and hash of each file of weights, by the option that gives it."""
         sources: dict[WeightsOption, WeightsFile] = {"weights": WeightsFile(self.weights.name, sha256(self.weights))}
         if self.backbone:
             sources["backbone"] = WeightsFile(self.backbone.name, sha256(self.backbone))
@@ -126,6 +129,7 @@ class Recipe:
         return assembly
 
     def method(self, size: Size) -> Method:
+        """Return what the runtime needs to know about the model, at this input size."""
         model = self.model
         return Method(
             model=model.name,
@@ -153,6 +157,7 @@ class Recipe:
 
 
 def _recall(source: WeightsFile) -> Path | None:
+    """Return the path that `Recipe.remember` noted for these weights, if a file is still there."""
     note = cache.root() / "weights" / source.sha256
     if note.is_file() and (path := Path(os.fsdecode(note.read_bytes()))).is_file():
         return path

@@ -9,6 +9,8 @@ from torch import Tensor, nn
 
 
 class Bottleneck(nn.Module):
+    """A ResNet bottleneck block that strides on its first convolution, as Caffe's does."""
+
     def __init__(self, inputs: int, width: int, stride: int, dilation: int) -> None:
         super().__init__()
         self.conv1 = nn.Conv2d(inputs, width, 1, stride, bias=False)
@@ -34,7 +36,7 @@ def _stage(inputs: int, width: int, blocks: int, stride: int, dilation: int = 1)
 
 
 class ResNet(nn.Module):
-    """Gives the stem's output and each stage's."""
+    """A ResNet-50 or ResNet-101 that returns five feature maps: the stem's output, and that of each stage."""
 
     def __init__(self, depth: int, *, pool_padding: int, dilated: bool, stem_bias: bool = False) -> None:
         super().__init__()

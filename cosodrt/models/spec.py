@@ -34,6 +34,7 @@ class TrainingDefaults:
     accumulate: int
     """The number of batches in one step of the optimiser."""
     rate: float
+    """The learning rate."""
     architectures: tuple[str, ...] = ()
     """The backbones that can be trained, with the default first. A model without any has a frozen backbone."""
     takes_boxes: bool = False
@@ -42,9 +43,11 @@ class TrainingDefaults:
 
 @dataclass(frozen=True, kw_only=True)
 class ModelSpec:
+    """Everything that the commands need to know about one model."""
+
     name: str
     assemble: "Callable[[Recipe], Assembly]"
-    """Builds the networks in PyTorch, with a recipe's weights and size."""
+    """The function that builds the networks in PyTorch, with a recipe's weights and size."""
     weights: str
     """What `--weights` takes for this model, in words for an error message."""
     size: "Size" = (256, 256)

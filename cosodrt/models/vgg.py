@@ -11,7 +11,7 @@ _BLOCKS = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))
 
 
 class VGG16(nn.Sequential):
-    """Gives relu2_2, relu3_3, relu4_3 and relu5_3."""
+    """VGG16's convolutions, which return the feature maps relu2_2, relu3_3, relu4_3 and relu5_3."""
 
     def __init__(self, pool: nn.MaxPool2d | None = None) -> None:
         super().__init__()

@@ -14,7 +14,7 @@ from cosodrt.runtime.devices.cpu import downscale_frame
 from cosodrt.system import memory
 from cosodrt.system.resources import cores
 
-FILE_TYPES = (str, os.PathLike, images.Encoded)
+FILE_TYPES = (str, os.PathLike, images.EncodedImage)
 _DECODERS = 16
 
 
@@ -34,11 +34,11 @@ class FileReader:
         self.size, self.bit_depth = size, bit_depth
         self._threads = min(threads or cores(), _DECODERS)
 
-    def submit(self, source: images.Source) -> Future[Photo]:
+    def submit(self, source: images.ImageSource) -> Future[Photo]:
         """Start decoding a file on another thread. Large files take turns, so that they fit in memory."""
         return _pool(os.getpid(), self._threads).submit(self._read, source)
 
-    def _read(self, source: images.Source) -> Photo:
+    def _read(self, source: images.ImageSource) -> Photo:
         photo = images.read_photo(source, self.size, self.bit_depth)
         return Photo(downscale_frame(photo.pixels, self.size), photo.size)
 

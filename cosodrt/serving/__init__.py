@@ -1,1 +1,1 @@
-"""The pipeline on Triton, for requests, and on Ray, for large collections."""
+"""Serving a model with the Triton Inference Server."""

@@ -24,18 +24,19 @@ _SPLIT = "Send a smaller group or smaller images, or use `cosodrt predict`."
 
 
 def cores_each(instances: int) -> int:
+    """Return how many cores each of this many model instances may use."""
     return max(1, cores() // instances)
 
 
-def read_request(files: np.ndarray) -> list[images.Encoded]:
-    """Refuse a request past the limits before any of it is decoded."""
+def read_request(files: np.ndarray) -> list[images.EncodedImage]:
+    """Return a request's image files, or raise an InputError if it exceeds a limit. Only their headers are read."""
     if not len(files):
         raise InputError(f"The request has no images; expected 1 to {MAX_IMAGES} encoded files in '{INPUT}'.")
     if len(files) > MAX_IMAGES:
         raise InputError(f"The request has {len(files)} images; the limit is {MAX_IMAGES}. {_SPLIT}")
     if (size := sum(map(len, files))) > MAX_BYTES:
         raise InputError(f"The request has {size:,} bytes of images; the limit is {MAX_BYTES >> 20} MiB. {_SPLIT}")
-    group = [images.Encoded(data, f"{INPUT}[{index}]") for index, data in enumerate(files)]
+    group = [images.EncodedImage(data, f"{INPUT}[{index}]") for index, data in enumerate(files)]
     pixels = 0
     for source in group:
         with images.opened(source) as header:
@@ -51,7 +52,7 @@ class TritonPythonModel:
     """Triton finds this class by its name, and makes one in each instance's own process."""
 
     def initialize(self, arguments: dict[str, str]) -> None:
-        import triton_python_backend_utils  # exists only inside the server
+        import triton_python_backend_utils  # This module exists only inside the server.
 
         self._triton = triton_python_backend_utils
         logging.basicConfig(format="%(message)s")
@@ -78,7 +79,7 @@ class TritonPythonModel:
             return triton.InferenceResponse([triton.Tensor(OUTPUT, np.array(files, object))])
         except InputError as error:
             message, code = str(error), triton.TritonError.INVALID_ARG
-        except Exception as error:  # Triton would send the caller a traceback
+        except Exception as error:  # If an exception escaped, Triton would send the caller a traceback.
             message = str(error) if isinstance(error, CosodrtError) else f"{type(error).__name__}: {first_line(error)}."
             code = triton.TritonError.INTERNAL
             logger.error("A request failed. %s", message)

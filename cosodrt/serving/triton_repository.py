@@ -23,7 +23,7 @@ IMAGE = "nvcr.io/nvidia/tritonserver:26.07-py3"
 CLOSED_APIS = "shared-memory,model-repository,logging,trace"
 """Triton's interfaces that change the server or map its memory. A random key locks them."""
 
-# NumPy 1.26, as beside the Triton that the tests run; CuPy 14 would need NumPy 2.
+# NumPy is held at 1.26, as it is for the Triton that the tests run. That rules out CuPy 14, which needs NumPy 2.
 _PACKAGES = ("numpy<2", "onnx>=1.17", "onnxruntime>=1.20", "opencv-python-headless>=4.10")
 _GPU_PACKAGES = ("tensorrt-cu13>=10.3,<12", "cupy-cuda13x>=13.6,<14")
 _CRF_PACKAGES = ("pydensecrf2>=1.1", "scikit-image>=0.22")
@@ -68,11 +68,15 @@ CMD key=$(head -c 16 /dev/urandom | sha256sum | cut -c 1-32) && exec tritonserve
 
 @dataclass(frozen=True)
 class Deployment:
+    """A bundle, with the settings under which Triton serves it."""
+
     bundle: Bundle
     settings: dict[str, Any]
-    """Arguments of `cosodrt.load`. With the device "cuda" or "auto", every GPU gets its instances."""
+    """The arguments of `cosodrt.load`. With the device "cuda" or "auto", every GPU gets its own instances."""
     instances: int
+    """The number of model instances on each device."""
     queue: int
+    """The most requests that may wait for an instance."""
 
     def __post_init__(self) -> None:
         """Refuse here what would otherwise fail inside the server."""
@@ -88,7 +92,7 @@ class Deployment:
         return manifest.refined(settings.get("ranking"), settings.get("crf"))
 
     def write_model(self, repository: Path) -> Path:
-        """Write the model's folder, and return the place that is left in it for the bundle."""
+        """Write the model's folder in a repository, and return the path where the caller must put the bundle."""
         device = self.settings["device"]
         placement = {"auto": "kind: KIND_AUTO", "cpu": "kind: KIND_CPU", "cuda": "kind: KIND_GPU"}.get(device)
         config = _CONFIG.format(
@@ -120,13 +124,13 @@ def _dockerfile(deployment: Deployment) -> str:
         compiler=compiler,
         packages=shlex.join(packages),
         model=MODEL,
-        most_bytes=MAX_BYTES + (1 << 20),  # with room for the request's own framing
+        most_bytes=MAX_BYTES + (1 << 20),  # The extra mebibyte is for the request's own framing.
         closed=CLOSED_APIS,
     )
 
 
 def write_repository(deployment: Deployment, folder: Path) -> None:
-    """A repository that stands alone, with the bundle and cosodrt's own code in it. It holds no engine."""
+    """Write a self-contained model repository, with the bundle, cosodrt's code and a Dockerfile, but no engines."""
     if folder.resolve() == Path.cwd() or (folder.exists() and (not folder.is_dir() or any(folder.iterdir()))):
         raise InputError(f"{folder} is in use, and the repository would replace it. Name a new or empty folder.")
     if not all(backend.runs_graphs for backend in backends.candidates(deployment.settings["backend"])):

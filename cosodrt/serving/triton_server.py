@@ -25,15 +25,17 @@ from cosodrt.serving.triton_repository import CLOSED_APIS, MODEL, Deployment
 from cosodrt.system import extras
 
 logger = logging.getLogger(__name__)
-_DRAIN_SECONDS = 25  # for the requests that are in the server when it is told to stop
-_FLUSH_SECONDS = 3  # then for their answers to leave; Triton waits this long for idle connections too
-_TICK = 0.1
+_DRAIN_SECONDS = 25  # Requests that are in the server when it is told to stop get this long to finish.
+_FLUSH_SECONDS = 3  # Their responses then get this long to be sent. Triton waits this long for idle connections too.
+_TICK = 0.1  # The server's state is polled at intervals of this many seconds.
 _STUB = "triton_python_backend_stub"
 _PR_SET_PDEATHSIG = 1
 
 
 @dataclass(frozen=True)
 class Endpoints:
+    """The address and the three ports on which the server listens."""
+
     host: str
     http: int
     grpc: int
@@ -51,7 +53,7 @@ class Endpoints:
             raise InputError("The host is empty; expected an address, such as 127.0.0.1, or 0.0.0.0 for all.")
 
     def check(self) -> None:
-        """Triton would say only after loading the model that it cannot listen."""
+        """Raise an InputError if a port cannot be opened. Triton would report that only after loading the model."""
         for name, port in self.ports().items():
             try:
                 socket.create_server((self.host, port)).close()
@@ -64,7 +66,7 @@ class Endpoints:
 
 
 def installation() -> Path:
-    """The folder of the server's binaries. Importing the package would cost a second."""
+    """Return the folder of the server's binaries. The package is not imported, as that would take a second."""
     if (found := importlib.util.find_spec("pytriton")) is None or found.origin is None:
         raise MissingExtraError(
             "Serving needs the 'serve' extra, on Linux. It holds NumPy at 1.26, so give it an environment of its "
@@ -74,7 +76,7 @@ def installation() -> Path:
 
 
 def _link_backend(root: Path, folder: Path) -> None:
-    """The Python back end, with the stub that embeds this version of Python."""
+    """Link Triton's Python back end into `folder`, with the stub that embeds this version of Python."""
     version = sysconfig.get_python_version()
     if not (stub := root / "python_backend_stubs" / version / _STUB).is_file():
         versions = ", ".join(sorted(path.parent.name for path in root.glob(f"*/*/{_STUB}")))
@@ -85,8 +87,9 @@ def _link_backend(root: Path, folder: Path) -> None:
 
 
 def _environment(root: Path, instances: int) -> dict[str, str]:
-    """The embedded Python takes its packages from the first python3 on the PATH."""
-    environment = {"OMP_NUM_THREADS": str(cores_each(instances)), **os.environ}  # for NumPy's matrix products
+    """Return the server's environment. Its embedded Python takes its packages from the first python3 on the PATH."""
+    # OMP_NUM_THREADS limits the threads of NumPy's matrix products.
+    environment = {"OMP_NUM_THREADS": str(cores_each(instances)), **os.environ}
     for name, first in (
         ("PATH", [Path(sys.executable).parent]),
         ("LD_LIBRARY_PATH", [root.parents[1] / "nvidia_pytriton.libs", sysconfig.get_config_var("LIBDIR")]),
@@ -96,7 +99,7 @@ def _environment(root: Path, instances: int) -> dict[str, str]:
 
 
 class Triton:
-    """A server for a model repository, with this process's Python. It ends when this process does, however it ends."""
+    """A Triton server in a child process that uses this Python. It ends when this process does, however it ends."""
 
     def __init__(
         self, repository: Path, endpoints: Endpoints, *, instances: int = 1, gpu: bool = False, verbose: bool = False
@@ -114,9 +117,9 @@ class Triton:
             "exit-timeout-secs": _FLUSH_SECONDS,
             "log-info": str(verbose).lower(),
             "allow-gpu-metrics": str(gpu).lower(),
-            "pinned-memory-pool-byte-size": 0,  # only encoded files pass through Triton
+            "pinned-memory-pool-byte-size": 0,  # Only encoded files pass through Triton, so it needs no pinned memory.
             "allow-sagemaker": "false",
-            "allow-vertex-ai": "false",  # which an environment variable would otherwise open, on all interfaces
+            "allow-vertex-ai": "false",  # Otherwise an environment variable could open this endpoint on all interfaces.
             "http-restricted-api": f"{CLOSED_APIS}:key={self._key}",
             "grpc-restricted-protocol": f"{CLOSED_APIS}:key={self._key}",
             **{f"{name}-address": endpoints.host for name in endpoints.ports()},
@@ -128,13 +131,14 @@ class Triton:
             [root / "bin/tritonserver", *flags],
             env=_environment(root, instances),
             stdin=subprocess.DEVNULL,
-            stdout=2,  # all that it prints is a message
-            start_new_session=True,  # Ctrl-C is for us
+            stdout=2,  # All that it prints is log messages, so they go to stderr.
+            start_new_session=True,  # Ctrl-C must reach only this process, which then stops the server in good order.
             preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),
         )
         self._instances: list = []
 
     def _call(self, method: str, path: str) -> bool:
+        """Send an HTTP request to the server, and tell whether it succeeded."""
         host = "127.0.0.1" if self._endpoints.host == "0.0.0.0" else self._endpoints.host
         connection = http.client.HTTPConnection(host, self._endpoints.http, timeout=_FLUSH_SECONDS)
         with suppress(OSError, http.client.HTTPException), closing(connection):
@@ -143,7 +147,7 @@ class Triton:
         return False
 
     def wait_until_ready(self, stop: threading.Event) -> bool:
-        """False if `stop` came first."""
+        """Wait until the model is ready and return True, or return False if `stop` is set first."""
         while not self._call("GET", f"/v2/models/{MODEL}/ready"):
             if stop.wait(_TICK):
                 return False
@@ -162,12 +166,16 @@ class Triton:
                 count += instance.is_running() and instance.status() != self._psutil.STATUS_ZOMBIE
         return count
 
-    def is_whole(self) -> bool:
-        """Triton itself goes on saying that it is ready when an instance's process has died."""
+    def is_healthy(self) -> bool:
+        """Tell whether the server and all its instances are alive. Triton still reports ready after one has died."""
         return self._process.poll() is None and self._living_instances() == len(self._instances)
 
     def close(self) -> None:
-        """Unloading first answers the waiting requests. A signal alone would spend that time on idle connections."""
+        """Stop the server, and clean up after it.
+
+        The model is unloaded first, which answers the waiting requests. After a signal alone, Triton would spend that
+        time waiting for idle connections.
+        """
         if self._instances and self._call("POST", f"/v2/repository/models/{MODEL}/unload"):
             deadline = time.monotonic() + _DRAIN_SECONDS
             while self._living_instances() and time.monotonic() < deadline:
@@ -176,7 +184,7 @@ class Triton:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(2 * _FLUSH_SECONDS)
         with suppress(ProcessLookupError):
-            os.killpg(self._process.pid, signal.SIGKILL)  # an instance that is still loading, or stuck
+            os.killpg(self._process.pid, signal.SIGKILL)  # This ends any instance that is still loading, or is stuck.
         self._process.wait()
         for region in Path("/dev/shm").glob(f"{Path(self._backends.name).name}*"):
             region.unlink(missing_ok=True)
@@ -184,12 +192,12 @@ class Triton:
 
 
 def serve(deployment: Deployment, endpoints: Endpoints, stop: threading.Event, verbose: bool = False) -> None:
-    """Until `stop` is set. If the server or one of its instances dies, it is started again."""
+    """Serve a model until `stop` is set. If the server or one of its instances dies, the server is started again."""
     gpu = selection.parse_device(deployment.settings["device"])
     if gpu is None:
         cpu.check_libraries(deployment.refinement())
     elif gpu >= selection.gpu_count():
-        selection.open_gpu(gpu)  # only to refuse: this process keeps no memory on a GPU
+        selection.open_gpu(gpu)  # This is called only to raise its error. This process must hold no GPU memory.
     with tempfile.TemporaryDirectory(prefix="cosodrt-models-") as folder:
         deployment.write_model(Path(folder)).symlink_to(deployment.bundle.folder.resolve())
         while not stop.is_set():
@@ -204,6 +212,6 @@ def serve(deployment: Deployment, endpoints: Endpoints, stop: threading.Event, v
                     *(MODEL, endpoints.host, *endpoints.ports().values()),
                 )
                 while not stop.wait(5 * _TICK):
-                    if not triton.is_whole():
+                    if not triton.is_healthy():
                         logger.warning("One of Triton's processes died, perhaps for lack of memory. Restarting.")
                         break

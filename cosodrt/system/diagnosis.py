@@ -16,10 +16,12 @@ CLASHES = "Clashes"
 
 @dataclass(frozen=True)
 class Finding:
+    """One line of the report of `cosodrt doctor`."""
+
     topic: str
     detail: str
     fix: str | None = None
-    """The command that mends a problem. A finding without one is no problem."""
+    """The command that fixes the problem. A finding without one is only information."""
 
 
 class Probed(msgspec.Struct, frozen=True):
@@ -35,6 +37,8 @@ class Probed(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class CacheUsage:
+    """The cache's folder, with the bytes that it uses and that are free, or the reason why it cannot be written."""
+
     folder: Path
     used: int = 0
     free: int = 0
@@ -43,6 +47,8 @@ class CacheUsage:
 
 @dataclass(frozen=True)
 class Machine:
+    """The facts that `cosodrt doctor` has gathered about a machine."""
+
     python: str
     probed: dict[str, Probed]
     """What each probe found, by the name of its library or back end. A library that is not installed has no entry."""
@@ -105,6 +111,6 @@ class Machine:
         return Finding(topic, found.version + ("; imports, not tried on a GPU" if for_gpu and not self.has_gpu else ""))
 
     def clashes(self, pattern: str, remedy: str) -> Iterator[Finding]:
-        """Report it if more than one is installed of the distributions that match, as they all write to one folder."""
+        """Yield a finding if several distributions that match `pattern` are installed, as they overwrite each other."""
         if len(names := self.named(pattern)) > 1:
             yield Finding(CLASHES, f"{' and '.join(names)} overwrite each other", remedy)

@@ -8,12 +8,12 @@ from cosodrt.errors import MissingExtraError, first_line
 
 
 def installed(module: str) -> bool:
-    """Whether a top-level module is there, without the cost of importing it."""
+    """Tell whether a top-level module is installed, without the cost of importing it."""
     return importlib.util.find_spec(module) is not None
 
 
 def require(module: str, extra: str, feature: str) -> ModuleType:
-    """Import `module`, or say which extra `feature` needs."""
+    """Import `module`, or raise a MissingExtraError that says that `feature` needs `extra`, and how to install it."""
     try:
         return importlib.import_module(module)
     except ImportError as error:

@@ -1,7 +1,7 @@
-"""Keeping a forked child clear of what only its parent can use.
+"""Keeping a forked child from freeing objects that only its parent can use.
 
-A child gets a copy of every object, but none of the threads behind them, and no working CUDA context. The destructor
-of an ONNX Runtime session waits for its threads, so a child that freed its copy, as it does on exit, would never end.
+A child gets a copy of every object, but none of the threads behind them, and no working CUDA context. The destructor of
+an ONNX Runtime session waits for its threads, so a child that freed its copy, as it does on exit, would never end.
 """
 
 import ctypes
@@ -15,13 +15,12 @@ _parents_objects: list[weakref.ref[object]] = []
 
 
 def after_fork(action: Callable[[], None]) -> None:
-    """Run `action` first thing in every child that this process forks, on systems that can fork."""
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=action)
+    """Run `action` first thing in every child that this process forks."""
+    os.register_at_fork(after_in_child=action)
 
 
 def never_freed_by_children(kept: Kept) -> Kept:
-    """Return the object, which this process frees as usual, and a forked child leaves to the operating system."""
+    """Register an object that a forked child must never free, and return it. This process frees it as usual."""
     _parents_objects.append(weakref.ref(kept, _parents_objects.remove))
     return kept
 

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from cosodrt.errors import DeviceError
 from cosodrt.system import resources
 
-_BYTES_PER_PIXEL = 12  # About what decoding takes at its peak, with the copies that turning and converting make.
+_BYTES_PER_PIXEL = 12  # Decoding takes about this much at its peak, with the copies for rotation and colour conversion.
 _SHARE_FOR_DECODING = 0.25  # The rest of the memory is left to the networks, the maps and the caller.
 _SMALL_PIXELS = 1 << 20  # Images this small are not counted, which keeps a lock off the usual path.
 _OPENCV_OUT_OF_MEMORY = -4  # The `code` of OpenCV's error when an allocation fails.
@@ -19,13 +19,16 @@ class PixelBudget:
 
     def __init__(self, most: int) -> None:
         self._most = most
-        self._held: dict[int, int] = {}  # The pixels of each thread, by its identifier.
+        self._held: dict[int, int] = {}  # This has the pixels that each thread holds, by the thread's identifier.
         self._changed = threading.Condition()
         self._next_in_line = threading.Lock()  # Without it, a stream of smaller images could starve a large one.
 
     @contextmanager
     def holding(self, pixels: int) -> Iterator[None]:
-        """A thread that holds pixels already goes straight on, as it would otherwise wait for itself."""
+        """Wait until these pixels fit in the budget, and hold them for the length of the block.
+
+        A thread that holds pixels already does not wait, as it would otherwise wait for itself.
+        """
         thread = threading.get_ident()
         if thread in self._held:
             yield
@@ -42,11 +45,11 @@ class PixelBudget:
 
 
 _budgets: dict[int, PixelBudget] = {}
-"""By process ID, because a forked child must not wait for pixels that its parent's threads held."""
+"""Each process's budget, by process ID. A forked child must not wait for pixels that its parent's threads held."""
 
 
 def room_for(pixels: int) -> AbstractContextManager[None]:
-    """Wait until the images that other threads are working on leave room for one of this many pixels."""
+    """Return a context manager that waits until other threads' images leave room for one of this many pixels."""
     if pixels <= _SMALL_PIXELS:
         return nullcontext()
     most = int(_SHARE_FOR_DECODING * resources.memory() / _BYTES_PER_PIXEL)
@@ -54,12 +57,13 @@ def room_for(pixels: int) -> AbstractContextManager[None]:
 
 
 def is_exhausted(error: BaseException) -> bool:
-    """Whether an error says that memory ran out. OpenCV has a type of its own for that."""
+    """Tell whether an error means that memory ran out. OpenCV raises its own type of exception for that."""
     from_opencv = type(error).__module__ == "cv2" and getattr(error, "code", None) == _OPENCV_OUT_OF_MEMORY
     return from_opencv or isinstance(error, MemoryError)
 
 
 def exhausted_by(name: object) -> DeviceError:
+    """Return the error which says that memory ran out while working on `name`."""
     return DeviceError(
         f"Memory ran out while working on {name}; this process may use {resources.memory() / 1e9:.1f} GB. "
         "Allow it more, lower --threads or --max-batch, or scale the images down."

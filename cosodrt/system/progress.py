@@ -1,4 +1,4 @@
-"""Telling how far a long piece of work has come, through the log, so that it shows in a pipe or a notebook too."""
+"""Reporting the progress of long work through the log, so that it shows in a pipe or a notebook too."""
 
 import logging
 import time
@@ -11,7 +11,7 @@ SECONDS_BETWEEN_REPORTS = 5.0
 
 
 def counted(items: Iterable[Item], total: int, done: str) -> Iterator[Item]:
-    """Yield the items, and every few seconds log a line such as "12 of 93 layers tried", where `done` is its end."""
+    """Yield the items, and every few seconds log a line such as "12 of 93 layers tried". `done` is its last words."""
     last_report = time.monotonic()
     for count, item in enumerate(items, 1):
         yield item

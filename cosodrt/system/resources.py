@@ -6,6 +6,7 @@ A container shows its programs all of the host's cores and memory, and sets its 
 import functools
 import math
 import os
+import resource
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -18,7 +19,6 @@ from cosodrt.errors import InputError
 _MEMBERSHIP = Path("/proc/self/cgroup")
 _CONTROL_GROUPS = Path("/sys/fs/cgroup")
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OPENCV_FOR_THREADS_NUM")
-_ASSUMED_MEMORY = 8 << 30
 
 _chosen_threads: int | None = None
 
@@ -66,7 +66,7 @@ def _cpu_quota() -> int | None:
 
 
 def _visible_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return len(os.sched_getaffinity(0))
 
 
 def cores() -> int:
@@ -77,12 +77,8 @@ def cores() -> int:
 @functools.cache
 def memory() -> int:
     """Return the most bytes of memory that this process may use."""
-    if sys.platform == "win32":  # Windows has none of the calls below.
-        return _ASSUMED_MEMORY
-    import resource
-
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    limits += [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
+    limits += [resource.getrlimit(rlimit)[0] for rlimit in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
     for group in _control_groups("memory"):
         limits += _numbers(group / "memory.max", group / "memory.limit_in_bytes")
     return min(limit for limit in limits if limit > 0)

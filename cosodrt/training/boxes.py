@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from cosodrt import images
-from cosodrt.errors import InputError, some
+from cosodrt.errors import InputError, first_few
 from cosodrt.models.coeg_dino.head import CLASSES
 
 Boxes = np.ndarray
@@ -58,8 +58,9 @@ def read_boxes(file: Path, folder: Path, files: Sequence[Path]) -> list[Boxes | 
             by_image[annotation.image_id].append(annotation)
     if not by_image:
         raise InputError(
-            f"{file} has no box for a training image: it names {some(list(map(str, ids))) or 'no image'}, and expected "
-            f"are paths inside {folder}, such as {files[0].relative_to(folder)}. Correct its file_name entries."
+            f"{file} has no box for a training image: it names {first_few(list(map(str, ids))) or 'no image'}, "
+            f"and expected are paths inside {folder}, such as {files[0].relative_to(folder)}. "
+            "Correct its file_name entries."
         )
     categories = dict.fromkeys(annotation.category_id for found in by_image.values() for annotation in found)
     if len(categories) >= CLASSES:

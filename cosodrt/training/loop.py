@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from cosodrt.errors import NumericalError
-from cosodrt.masks import listing
+from cosodrt.masks import indented_list
 from cosodrt.training.hardware import Batch
 from cosodrt.training.task import Scores, Task
 from cosodrt.training.views import Key
@@ -118,7 +118,7 @@ class Loop:
         if not losses.isfinite().all():
             indices = [index for keys in update for _, index in keys]
             files = [task.job.training.pairs[indices[at]].image for at in np.flatnonzero(~losses.isfinite())]
-            raise self._diverged("The loss is", f" It came from:{listing(files)}")
+            raise self._diverged("The loss is", f" It came from:{indented_list(files)}")
         if not self.scaler.is_enabled() and not norm.isfinite():  # in FP16 the scaler skips such a step
             raise self._diverged("The gradient is")
         self.scaler.step(self.optimiser)

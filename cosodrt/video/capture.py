@@ -1,4 +1,4 @@
-"""Frames from a source, decoded on a thread while the last one is being marked."""
+"""Decoding a source's frames on a background thread, while the model works on the previous frame."""
 
 import collections
 import logging
@@ -6,35 +6,38 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
-from cosodrt.errors import some
-from cosodrt.video.cameras import OpenCvSource
+from cosodrt.errors import first_few
+from cosodrt.video.cameras import OpenCvReader
 from cosodrt.video.decoding import VideoFile
-from cosodrt.video.shots import USUAL_RATE, Loss, LostFramesError, Shot
-from cosodrt.video.sources import Source
+from cosodrt.video.frames import DEFAULT_RATE, DecodedFrame, LostFrames, LostFramesError
+from cosodrt.video.sources import VideoSource
 
 logger = logging.getLogger(__name__)
-_POLL, _PATIENCE, _OPENING = 0.1, 2.0, 30.0  # seconds
+_POLL_INTERVAL, _CLOSE_TIMEOUT, _OPEN_TIMEOUT = 0.1, 2.0, 30.0  # All three are in seconds.
 
 
 class Capture:
-    """Holds one waiting frame. A live source replaces it with a newer one; any other waits until it is taken."""
+    """Reads a source on a background thread, and buffers one frame.
 
-    def __init__(self, source: Source, live: bool | None = None) -> None:
+    With a live source, a newer frame replaces the buffered one. With any other, the thread waits until it is taken.
+    """
+
+    def __init__(self, source: VideoSource, live: bool | None = None) -> None:
         self._source, self._live = source, live
-        self._video = VideoFile(source) if source.kind == "file" else OpenCvSource(source)
-        self.rate = USUAL_RATE
-        """The source's own, if it has one, from the first frame on."""
+        self._video = VideoFile(source) if source.type == "file" else OpenCvReader(source)
+        self.rate = DEFAULT_RATE
+        """The frames per second. It is the source's own rate, if it has one, once the first frame has arrived."""
         self._changed = threading.Condition()
-        self._waiting: Shot | None = None
-        self._losses_ahead = collections.deque[Loss]()
-        self._losses_passed: list[Loss] = []
+        self._waiting: DecodedFrame | None = None
+        self._lost_ahead = collections.deque[LostFrames]()
+        self._lost_reported: list[LostFrames] = []
         self._error: Exception | None = None
         self._opened = self._ended = self._closed = False
         self._reader = threading.Thread(target=self._read, name="cosodrt-capture", daemon=True)
         self._reader.start()
 
     def _read(self) -> None:
-        """Only this thread touches the source, whose every call may block for good."""
+        """Open and read the source. Only this thread touches it, because any call to it may block for ever."""
         try:
             with self._video:
                 self._opened, self.rate = True, self._video.rate
@@ -49,8 +52,8 @@ class Capture:
     def _read_all(self, live: bool) -> None:
         start = None
         for found in self._video.read():
-            if isinstance(found, Loss):
-                self._losses_ahead.append(found)
+            if isinstance(found, LostFrames):
+                self._lost_ahead.append(found)
                 continue
             now = time.monotonic()
             start = start or now
@@ -63,49 +66,52 @@ class Capture:
         if start is None:
             raise self._source.failure("gave no frames")
 
-    def _pass_losses(self, before: float) -> None:
-        """Name the lost frames up to a frame's number. The reader may be further on, where the caller never gets."""
-        while self._losses_ahead and self._losses_ahead[0].first < before:
-            loss = self._losses_ahead.popleft()
-            if loss.frames is not None:
-                logger.warning("Going on without %s of %s, which cannot be decoded.", loss, self._source)
-            if self._losses_passed and (joined := self._losses_passed[-1].joined_with(loss)):
-                self._losses_passed[-1] = joined
-            else:
-                self._losses_passed.append(loss)
+    def _report_lost_frames(self, before: float) -> None:
+        """Log and record the lost frames that come before the frame with this number.
 
-    def shots(self, stop: Callable[[], bool]) -> Iterator[Shot]:
-        """Yield frames until the source ends or `stop` says so. It is asked even while the source is silent."""
-        deadline = time.monotonic() + _OPENING
+        The reading thread may have found later ones, but those do not count if the caller stops before it reaches them.
+        """
+        while self._lost_ahead and self._lost_ahead[0].first < before:
+            lost = self._lost_ahead.popleft()
+            if lost.frames is not None:
+                logger.warning("Going on without %s of %s, which cannot be decoded.", lost, self._source)
+            if self._lost_reported and (joined := self._lost_reported[-1].joined_with(lost)):
+                self._lost_reported[-1] = joined
+            else:
+                self._lost_reported.append(lost)
+
+    def frames(self, stop: Callable[[], bool]) -> Iterator[DecodedFrame]:
+        """Yield frames until the source ends or `stop` returns True. `stop` is called even while no frames arrive."""
+        deadline = time.monotonic() + _OPEN_TIMEOUT
         while not stop():
             with self._changed:
-                self._changed.wait_for(lambda: self._waiting is not None or self._ended, _POLL)
-                shot, self._waiting, ended = self._waiting, None, self._ended
+                self._changed.wait_for(lambda: self._waiting is not None or self._ended, _POLL_INTERVAL)
+                frame, self._waiting, ended = self._waiting, None, self._ended
                 self._changed.notify_all()
-            if shot is not None:
-                self._pass_losses(shot.number)
-                yield shot
+            if frame is not None:
+                self._report_lost_frames(frame.number)
+                yield frame
             elif ended:
                 if self._error:
                     raise self._error
-                self._pass_losses(float("inf"))
+                self._report_lost_frames(float("inf"))
                 return
-            elif not self._opened and self._source.kind != "file" and time.monotonic() > deadline:
-                raise self._source.failure(f"did not start in {_OPENING:g} seconds")
+            elif not self._opened and self._source.type != "file" and time.monotonic() > deadline:
+                raise self._source.failure(f"did not start in {_OPEN_TIMEOUT:g} seconds")
 
     def check_nothing_was_lost(self) -> None:
-        """Raise `LostFramesError` if frames are missing from the part of the source that `shots` has been through."""
-        if losses := self._losses_passed:
-            fault = "is cut short or damaged" if losses[-1].frames is None else "is damaged"
+        """Raise `LostFramesError` if any are missing from the part of the source that `frames` has been through."""
+        if lost_frames := self._lost_reported:
+            fault = "is cut short or damaged" if lost_frames[-1].frames is None else "is damaged"
             raise LostFramesError(
-                f"The source, {self._source}, {fault}: {some(list(map(str, losses)), 10)} could not be read. "
+                f"The source, {self._source}, {fault}: {first_few(list(map(str, lost_frames)), 10)} could not be read. "
                 "The results of the other frames are kept. For the rest, find a whole copy of the video.",
-                tuple(losses),
+                tuple(lost_frames),
             )
 
     def close(self) -> None:
-        """Does not wait long for a source that has gone silent."""
+        """Stop reading. If the thread is stuck in a call to the source, wait only a short time for it."""
         with self._changed:
             self._closed = True
             self._changed.notify_all()
-        self._reader.join(_PATIENCE)
+        self._reader.join(_CLOSE_TIMEOUT)

@@ -1,4 +1,4 @@
-"""Reading a video file with PyAV, which shows FFmpeg's errors, times and display matrix."""
+"""Reading a video file with PyAV, which exposes FFmpeg's errors, timestamps and display matrix."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -8,18 +8,19 @@ import numpy as np
 
 from cosodrt import images
 from cosodrt.video.demuxing import Demuxer, pyav
-from cosodrt.video.shots import Loss, Shot, plausible_rate
-from cosodrt.video.sources import Source
+from cosodrt.video.frames import DecodedFrame, LostFrames, plausible_rate
+from cosodrt.video.sources import VideoSource
 from cosodrt.video.timeline import Timeline
 
-# This makes FFmpeg read an AVI file by its index. Otherwise it passes over a frame with a damaged header in silence.
+# This makes FFmpeg read an AVI file by its index. Otherwise it silently skips a frame with a damaged header.
 _CONTAINER_OPTIONS = {"fflags": "+sortdts"}
-# Most decoders mark a frame that they had to patch up. The Motion JPEG decoder does not, but it can be told to fail.
+# Most decoders flag a frame in which they concealed errors. The Motion JPEG decoder does not, but it can be told to
+# fail.
 _DECODER_OPTIONS = {"mjpeg": {"err_detect": "explode"}}
 
 
 def upright(pixels: np.ndarray, matrix: np.ndarray | None) -> np.ndarray:
-    """Turn and mirror a picture as its display matrix says, to the nearest quarter turn.
+    """Rotate and mirror a picture as its display matrix says, to the nearest quarter turn.
 
     The matrix shows the stored pixel (x, y) at (a·x + c·y, b·x + d·y).
     """
@@ -32,17 +33,20 @@ def upright(pixels: np.ndarray, matrix: np.ndarray | None) -> np.ndarray:
 
 
 class VideoFile:
-    """Use it in a `with` block, and from one thread, because FFmpeg's messages are gathered by thread."""
+    """Decodes a video file, and reports the frames that it cannot decode.
+
+    Use it in a `with` block, and from one thread, because PyAV captures FFmpeg's log separately for each thread.
+    """
 
     is_live = False
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: VideoSource) -> None:
         self._av, self._source = pyav(), source
         self._reformatter = self._av.video.reformatter.VideoReformatter()
         self._layout: tuple[int, int, int] | None = None
         self._matrix: np.ndarray | None = None
-        self._spoilt: set[int] = set()
-        """The times of the frames that the decoder could not finish, but does not mark."""
+        self._corrupt_pts: set[int] = set()
+        """The timestamps of the frames that the decoder could not finish, but does not flag as corrupt."""
 
     def __enter__(self) -> "VideoFile":
         av = self._av
@@ -72,7 +76,7 @@ class VideoFile:
         decoder.options = dict(_DECODER_OPTIONS.get(decoder.name, {}))
         self._demuxer = Demuxer(container, stream, log)
         self.rate = plausible_rate(stream.guessed_rate or decoder.framerate)
-        start = self._seconds(stream.start_time) if self._demuxer.has_show_times else None
+        start = self._seconds(stream.start_time) if self._demuxer.has_pts else None
         self._timeline = Timeline(1 / self.rate, start)
 
     def _seconds(self, ticks: int | None) -> float | None:
@@ -80,7 +84,7 @@ class VideoFile:
 
     def _decode(self, packet: Any) -> list[Any]:
         """Decode one packet, or drain the decoder if it is None."""
-        has_time = packet is not None and packet.pts is not None and self._demuxer.has_show_times
+        has_time = packet is not None and packet.pts is not None and self._demuxer.has_pts
         # A trimmed clip starts with packets that later frames refer to, but that are not meant to be shown.
         if has_time and not packet.is_discard and packet.pts >= (self._stream.start_time or 0):
             self._timeline.expect(packet.pts * float(self._stream.time_base))
@@ -98,16 +102,16 @@ class VideoFile:
             starts_midway = number == 0 and not packet.is_keyframe
             timeline.may_have_gaps = self._demuxer.may_have_skipped
             timeline.damaged |= timeline.may_have_gaps or packet.is_corrupt or starts_midway
-            if not self._demuxer.has_show_times:
-                packet.pts = number  # The decoder copies it to the frame, which tells whose frame it is.
+            if not self._demuxer.has_pts:
+                packet.pts = number  # The decoder copies this to the frame, which links the frame to its packet.
             frames = self._decode(packet)
-            if packet.pts is not None and self._demuxer.decoder_spoilt_a_picture():
-                self._spoilt.add(packet.pts)
+            if packet.pts is not None and self._demuxer.decoder_logged_corruption():
+                self._corrupt_pts.add(packet.pts)
             yield from frames
         yield from self._decode(None)
 
     def _pixels(self, frame: Any) -> np.ndarray:
-        # PyAV frees a frame late once its side data has been looked at, so the matrix is read only upon a change.
+        # PyAV frees a frame late once its side data has been read, so the matrix is read only when the layout changes.
         if (layout := (frame.height, frame.width, frame.rotation)) != self._layout:
             images.check_pixel_count(layout[:2], f"A frame of {self._source}")
             matrix = frame.side_data.get("DISPLAYMATRIX")
@@ -118,20 +122,20 @@ class VideoFile:
             raise self._source.failure(f"has colours that cannot be converted to RGB ({error.strerror})") from error
         return np.ascontiguousarray(upright(rgb.to_ndarray(), self._matrix))
 
-    def read(self) -> Iterator[Shot | Loss]:
-        """Yield every frame that is whole, each at its own size, and a `Loss` in the place of those that are not."""
+    def read(self) -> Iterator[DecodedFrame | LostFrames]:
+        """Yield every intact frame, each at its own size, and a `LostFrames` in the place of the damaged ones."""
         demuxer, timeline = self._demuxer, self._timeline
         for frame in self._frames():
-            is_corrupt = frame.is_corrupt or frame.pts in self._spoilt
+            is_corrupt = frame.is_corrupt or frame.pts in self._corrupt_pts
             timeline.damaged |= is_corrupt
-            ticks = frame.pts if demuxer.has_show_times else frame.dts if demuxer.has_times else None
-            if (place := timeline.place(self._seconds(ticks))) is None:
+            ticks = frame.pts if demuxer.has_pts else frame.dts if demuxer.has_timestamps else None
+            if (position := timeline.locate(self._seconds(ticks))) is None:
                 continue
-            if lost := place.lost_before + is_corrupt:
-                yield Loss(place.number - place.lost_before, lost)
+            if lost := position.lost_before + is_corrupt:
+                yield LostFrames(position.number - position.lost_before, lost)
             if not is_corrupt:
-                yield Shot(place.number, place.time, self._pixels(frame))
+                yield DecodedFrame(position.number, position.time, self._pixels(frame))
         if demuxer.is_cut_short(1 / self.rate):
-            yield Loss(timeline.count, None)
+            yield LostFrames(timeline.count, None)
         elif lost := timeline.lost_at_end():
-            yield Loss(timeline.count, lost)
+            yield LostFrames(timeline.count, lost)

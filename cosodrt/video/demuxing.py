@@ -1,4 +1,4 @@
-"""Taking a picture's packets out of a container with PyAV, and judging whether the container was whole."""
+"""Reading a video stream's packets from a container with PyAV, and detecting whether the file is cut short."""
 
 import collections
 import re
@@ -9,21 +9,23 @@ from typing import Any
 from cosodrt.system import extras
 
 _MP4 = "mov,mp4,m4a,3gp,3g2,mj2"
-_STATE_THEIR_LENGTH = {"matroska,webm", "flv", "asf", "mxf", "ogg"}  # For most others, FFmpeg only guesses it.
+# These containers state their duration. For most others, FFmpeg only estimates it.
+_FORMATS_WITH_DURATION = {"matroska,webm", "flv", "asf", "mxf", "ogg"}
 _TRANSPORT_PACKET_BYTES = (188, 192, 204)
 _CUT_SHORT = re.compile("ended prematurely|partial file")
-# The HEVC decoder gives only this warning when it cannot decode a part of a picture. Such parts have types under 32.
-_SPOILT_PICTURE = re.compile(r"undecodable NALU: ([12]?\d|3[01])\b")
+# The HEVC decoder gives only this warning when it cannot decode a slice. The NAL unit types of slices are below 32.
+_UNDECODABLE_SLICE = re.compile(r"undecodable NALU: ([12]?\d|3[01])\b")
 _OGG_PAGE, _OGG_LAST_PAGE_FLAG, _OGG_MOST_PAGE_BYTES = b"OggS\0", 4, 65307
 _SLACK_FRAMES = 1.5  # Headers round their lengths, and not every packet says how long it lasts.
 
 
 def pyav() -> Any:
+    """Import PyAV, or raise an error that says which extra installs it."""
     return extras.require("av", "video", "Reading or writing a video file")
 
 
 def _has_last_ogg_page(path: Path, size: int) -> bool:
-    """An Ogg file marks its last page, and FFmpeg does not say when that is missing."""
+    """Tell whether an Ogg file ends in the page that is flagged as its last. FFmpeg does not report its absence."""
     with path.open("rb") as file:
         file.seek(max(0, size - _OGG_MOST_PAGE_BYTES))
         _, found, page = file.read().rpartition(_OGG_PAGE)
@@ -36,15 +38,18 @@ class Demuxer:
     def __init__(self, container: Any, stream: Any, log: list[tuple[int, str, str]]) -> None:
         self._av, self._container, self._stream, self._log = pyav(), container, stream, log
         self._format = container.format.name
-        self.has_times = not container.format.flags & self._av.format.Flags.no_timestamps.value
-        """A bare stream, such as raw H.264, has none."""
-        self.has_show_times = self.has_times and self._format != "avi"
-        """AVI stores only the times at which frames are decoded, and they may be shown in another order."""
+        self.has_timestamps = not container.format.flags & self._av.format.Flags.no_timestamps.value
+        """Whether the packets have timestamps. Those of an elementary stream, such as raw H.264, have none."""
+        self.has_pts = self.has_timestamps and self._format != "avi"
+        """Whether they have presentation timestamps. AVI has only decoding timestamps, whose order may differ."""
         self.may_have_skipped = self._format == "mxf"
-        """Whether a gap in the times may mean that packets have vanished. MXF hides damage, but has no other gaps."""
+        """Whether a gap in the timestamps may mean that damaged packets were skipped.
+
+        For MXF it always may, because its demuxer skips damage silently, and an intact file has no gaps.
+        """
         self._can_be_joined = bool(container.format.flags & self._av.format.Flags.ts_discont.value)
-        self._broke_off = False
-        self._decoder_complained = collections.deque([False, False], maxlen=2)
+        self._ended_early = False
+        self._decoder_failures = collections.deque([False, False], maxlen=2)
         self._count, self._end_byte, self._last_size = 0, 0, 1
         self._end_time = 0.0
         self._last_dts: int | None = None
@@ -56,20 +61,23 @@ class Demuxer:
     def _errors_from(self, component: str) -> list[str]:
         return [message for level, name, message in self._log if name == component and level <= self._av.logging.ERROR]
 
-    def decoder_spoilt_a_picture(self) -> bool:
-        """Whether the decoder has said so since the last packet was handed out."""
-        return any(_SPOILT_PICTURE.search(message) for _, _, message in self._log)
+    def decoder_logged_corruption(self) -> bool:
+        """Tell whether the decoder has logged an undecodable slice since the last packet was yielded."""
+        return any(_UNDECODABLE_SLICE.search(message) for _, _, message in self._log)
 
     def _read_log(self) -> None:
-        """Look for the container's complaints. A bare stream has the name of its codec, and makes none of its own."""
+        """Note the errors that the demuxer has logged, and clear the log.
+
+        An elementary stream's format has the name of its codec, so messages under that name are the decoder's.
+        """
         if self._format != self._stream.codec_context.name:
             for message in self._errors_from(self._format):
-                self._broke_off |= bool(_CUT_SHORT.search(message))
+                self._ended_early |= bool(_CUT_SHORT.search(message))
                 self._note_damage()
         self._log.clear()
 
     def _keep_times_rising(self, packet: Any) -> None:
-        """Times start again where two recordings were joined. Move the later one to the end of the earlier."""
+        """Shift a packet's timestamp so that time keeps rising where two recordings were joined and it starts again."""
         went_back = None not in (packet.dts, self._last_dts) and packet.dts < self._last_dts
         if packet.dts is not None:
             self._last_dts = packet.dts
@@ -80,6 +88,7 @@ class Demuxer:
             self._end_ticks = max(self._end_ticks, packet.pts + (packet.duration or 1))
 
     def packets(self) -> Iterator[Any]:
+        """Yield the video stream's packets, until the file ends or the demuxer fails."""
         try:
             for packet in self._container.demux():
                 self._read_log()
@@ -87,7 +96,7 @@ class Demuxer:
                 self._count += is_picture and packet.dts is not None
                 if not packet.size:  # The decoder would take an empty packet for the end of the file.
                     continue
-                if packet.pts is not None:  # The sound counts too, as it may outlast the picture in a whole file.
+                if packet.pts is not None:  # Audio counts too, as it may outlast the video in an intact file.
                     end = (packet.pts + (packet.duration or 0)) * float(packet.time_base)
                     self._end_time = max(self._end_time, end)
                 if is_picture:
@@ -97,15 +106,15 @@ class Demuxer:
                     self._keep_times_rising(packet)
                     yield packet
                     errors = self._errors_from(self._stream.codec_context.name)
-                    self._decoder_complained.append(bool(errors) or self.decoder_spoilt_a_picture())
+                    self._decoder_failures.append(bool(errors) or self.decoder_logged_corruption())
         except self._av.FFmpegError:
-            self._broke_off = True
+            self._ended_early = True
 
     def is_cut_short(self, period: float) -> bool:
-        """Whether the file should have gone on after its last packet. `period` is the seconds between frames."""
+        """Tell whether the file should have gone on after its last packet. `period` is the seconds between frames."""
         container, stream = self._container, self._stream
-        size = max(container.size or 0, 0)  # A pipe has none.
-        if self._broke_off:
+        size = max(container.size or 0, 0)  # A pipe has no size.
+        if self._ended_early:
             return True
         if self._format == _MP4:
             return self._count < len(stream.index_entries)
@@ -120,8 +129,9 @@ class Demuxer:
             return self._end_byte < size
         if self._format == "ogg" and size and not _has_last_ogg_page(Path(container.name), size):
             return True
-        if self._format in _STATE_THEIR_LENGTH and container.duration and self.may_have_skipped:
+        if self._format in _FORMATS_WITH_DURATION and container.duration and self.may_have_skipped:
             # Without damage, a length beyond the last packet only means that the last frame is shown for long.
             return container.duration / self._av.time_base - self._end_time > _SLACK_FRAMES * period
-        # Nothing says how long this file is. But if only its very last packet upset the decoder, that was cut off.
-        return list(self._decoder_complained) == [False, True]
+        # Nothing says how long this file should be. But if the decoder failed on the last packet and not on the one
+        # before it, the last packet was cut off.
+        return list(self._decoder_failures) == [False, True]

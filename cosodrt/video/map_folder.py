@@ -1,4 +1,4 @@
-"""Keeping a stream's maps as PNG files."""
+"""Saving a stream's maps as PNG files."""
 
 import os
 import re
@@ -11,13 +11,13 @@ from cosodrt.errors import InputError
 from cosodrt.io.files import Drafts, check_can_hold_outputs
 from cosodrt.io.ownership import Claim, check_spares_inputs, read_stamps, stamp_png
 from cosodrt.models.recipe import PathLike
-from cosodrt.video.marking import Marked
+from cosodrt.video.streaming import FrameResult
 
 _MAP_NAME = re.compile(r"\d{6,}\.png", re.IGNORECASE)
 
 
 def check_writable(folder: Path) -> None:
-    """Refuse a folder now, so that the mistake does not show only after a model has loaded and a camera has started."""
+    """Refuse a folder that cannot be written, before any time goes into loading a model and starting a camera."""
     check_can_hold_outputs(folder)
     nearest = next(filter(Path.exists, (folder, *folder.absolute().parents)))
     if not os.access(nearest, os.W_OK):
@@ -25,16 +25,22 @@ def check_writable(folder: Path) -> None:
 
 
 class MapFolder:
-    """Writes `000000.png` and so on, by each frame's index. Other runs are kept out until it is closed or dropped."""
+    """Saves each frame's map as a PNG file that is named after the frame's index, such as `000000.png`.
+
+    Use it in a `with` block. From the first map on, other runs cannot write to the folder until this object is closed
+    or garbage-collected.
+    """
 
     def __init__(
         self, folder: PathLike, inputs: Iterable[PathLike] = (), *, live: bool = False, overwrite: bool = False
     ) -> None:
-        """The first map takes the place of all that an earlier run made here from the same `inputs`.
+        """Check that the folder may be written.
+
+        Writing the first map removes all the maps that an earlier run made here from the same `inputs`.
 
         Args:
             folder: Where the maps go.
-            inputs: The files that the maps are made from, such as `Source.files()`. They are never replaced.
+            inputs: The files that the maps are made from, such as `VideoSource.files()`. They are never replaced.
             live: Whether the frames come from a live source, which is never the same as an earlier run's.
             overwrite: Also replace other numbered frames.
         """
@@ -45,13 +51,17 @@ class MapFolder:
         self._superseded()
 
     def _superseded(self) -> set[str]:
-        """Every numbered frame is in the way, as it would pass for one of this run's maps if it stayed."""
+        """Return the existing maps that this run must remove, or raise an InputError if it may not.
+
+        Every numbered PNG file counts, because it would be mistaken for one of this run's maps if it stayed.
+        """
         frames = [path for path in self.folder.glob("*") if _MAP_NAME.fullmatch(path.name)]
         check_spares_inputs(frames, self._inputs)
         found = read_stamps(map(str, frames))
         return self._claim.superseded(found, in_the_way=found)
 
     def _take_folder(self) -> Drafts:
+        """Lock the folder, and remove the earlier maps."""
         drafts = Drafts.for_folder(self.folder)
         self._release = weakref.finalize(self, drafts.close)
         try:
@@ -62,14 +72,16 @@ class MapFolder:
             raise
         return drafts
 
-    def write(self, marked: Marked) -> Path:
+    def write(self, result: FrameResult) -> Path:
+        """Save the map of one result of `stream`, and return the file's path."""
         if self._drafts is None:
             self._drafts = self._take_folder()
-        name = f"{marked.index:06d}.png"
-        self._drafts.write(name, stamp_png(images.encode_png(marked.map), self._claim.stamp(name)))
+        name = f"{result.index:06d}.png"
+        self._drafts.write(name, stamp_png(images.encode_png(result.map), self._claim.stamp(name)))
         return self.folder / name
 
     def close(self) -> None:
+        """Unlock the folder, so that other runs can write to it."""
         if self._drafts is not None:
             self._release()
 

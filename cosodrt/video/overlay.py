@@ -1,4 +1,4 @@
-"""Keeping a stream as a video with the object tinted, in a form that browsers play: H.264 in 4:2:0, index first."""
+"""Saving a stream as a video with the object tinted. Browsers can play it: it is H.264 in 4:2:0, index first."""
 
 import logging
 from collections.abc import Iterable, Iterator
@@ -17,19 +17,19 @@ from cosodrt.io.ownership import Claim, check_spares_inputs
 from cosodrt.models.recipe import PathLike
 from cosodrt.video.demuxing import pyav
 from cosodrt.video.map_folder import check_writable
-from cosodrt.video.marking import Marked
+from cosodrt.video.streaming import FrameResult
 
 logger = logging.getLogger(__name__)
 _CONTAINERS = {".mp4": "mp4", ".mov": "mov"}
 _ENCODER = "libx264"
 _ENCODER_OPTIONS = {"preset": "veryfast", "crf": "20", "bf": "0"}  # B-frames would garble the length at uneven rates.
 _TICKS_PER_SECOND = 90_000
-_BT_601, _LIMITED_RANGE = 6, 1  # These are FFmpeg's numbers. A player guesses the colours unless it is told them.
+_BT_601, _LIMITED_RANGE = 6, 1  # These are FFmpeg's constants. A player guesses the colour space unless it is stated.
 _OUTLINE = (255, 255, 255)
 
 
-def fit_into(picture: np.ndarray, size: Size) -> np.ndarray:
-    """Scale a picture to fit a size without changing its shape, and fill the rest with black."""
+def letterbox(picture: np.ndarray, size: Size) -> np.ndarray:
+    """Scale a picture to fit `size` with the same aspect ratio, and fill the rest with black."""
     if picture.shape[:2] == size:
         return picture
     if not all(0 <= room - side <= 1 for side, room in zip(picture.shape, size, strict=False)):
@@ -43,24 +43,27 @@ def fit_into(picture: np.ndarray, size: Size) -> np.ndarray:
     return canvas
 
 
-def _draw(marked: Marked) -> np.ndarray:
-    picture = results.overlay(marked.frame, marked.map)
-    if box := marked.box:
+def _draw(result: FrameResult) -> np.ndarray:
+    picture = results.overlay(result.frame, result.map)
+    if box := result.box:
         opencv().rectangle(picture, (box.left, box.top), (box.right - 1, box.bottom - 1), _OUTLINE, 2)
     return picture
 
 
 class OverlayVideo:
-    """Use it in a `with` block. However that ends, the frames written so far become a whole video at `path`."""
+    """Saves the frames as a video in which the object is tinted and has a box around it.
+
+    Use it in a `with` block. Even if the block raises, the frames written so far become a playable video at `path`.
+    """
 
     def __init__(
         self, path: PathLike, inputs: Iterable[PathLike], *, live: bool = False, overwrite: bool = False
     ) -> None:
-        """It replaces an overlay that an earlier run made from the same `inputs`.
+        """Check that the file may be written. It may replace an overlay that was made from the same `inputs`.
 
         Args:
             path: The name of an .mp4 or .mov file.
-            inputs: The files that it is made from, such as `Source.files()`. They are never replaced.
+            inputs: The files that it is made from, such as `VideoSource.files()`. They are never replaced.
             live: Whether the frames come from a live source, which is never the same as an earlier run's.
             overwrite: Also replace any other file.
         """
@@ -98,19 +101,19 @@ class OverlayVideo:
                 "Check the free disk space."
             ) from error
 
-    def _start(self, marked: Marked) -> None:
+    def _start(self, result: FrameResult) -> None:
         drafts = self._cleanup.enter_context(Drafts.for_file(self.path))
         self._claim.check_file(self.path)  # Another run may have written it since the first look.
         self._partial = drafts.hidden_path("overlay").absolute()
         self._cleanup.callback(self._partial.unlink, missing_ok=True)
-        self._start_time, self._period_ticks = marked.time, round(_TICKS_PER_SECOND / marked.rate)
-        height, width = marked.map.shape
+        self._start_time, self._period_ticks = result.time, round(_TICKS_PER_SECOND / result.rate)
+        height, width = result.map.shape
         self._size = height + height % 2, width + width % 2  # The codec takes only even sides.
 
         container_name = _CONTAINERS[self.path.suffix.lower()]
         self._container = self._av.open(str(self._partial), "w", container_name, options={"movflags": "+faststart"})
         self._cleanup.callback(self._close_quietly)
-        rate = Fraction(marked.rate).limit_denominator(1001)
+        rate = Fraction(result.rate).limit_denominator(1001)
         self._stream = self._container.add_stream(_ENCODER, rate=rate, options=dict(_ENCODER_OPTIONS))
         encoder = self._stream.codec_context
         encoder.height, encoder.width = self._size
@@ -123,17 +126,21 @@ class OverlayVideo:
 
     def _encode(self, frame: Any) -> None:
         for packet in self._stream.encode(frame):
-            packet.duration = self._period_ticks  # Only the last frame lasts this long; the others, until the next.
+            # Only the last frame lasts this long. Every other lasts until the next one starts.
+            packet.duration = self._period_ticks
             self._container.mux(packet)
 
-    def write(self, marked: Marked) -> None:
-        """Frames keep their times, so the video plays at the source's speed even where frames were skipped or lost."""
+    def write(self, result: FrameResult) -> None:
+        """Add one result of `stream` to the video.
+
+        Frames keep their timestamps, so the video plays at the source's speed even where some were dropped or lost.
+        """
         with self._reporting_failure():
             if self._container is None:
-                self._start(marked)
-            frame = self._av.VideoFrame.from_ndarray(fit_into(_draw(marked), self._size), format="rgb24")
+                self._start(result)
+            frame = self._av.VideoFrame.from_ndarray(letterbox(_draw(result), self._size), format="rgb24")
             frame = frame.reformat(format="yuv420p", dst_colorspace="ITU601", dst_color_range=_LIMITED_RANGE)
-            tick = round((marked.time - self._start_time) * _TICKS_PER_SECOND)
+            tick = round((result.time - self._start_time) * _TICKS_PER_SECOND)
             self._last_tick = tick if tick > self._last_tick else self._last_tick + self._period_ticks
             frame.pts, frame.time_base = self._last_tick, Fraction(1, _TICKS_PER_SECOND)
             self._encode(frame)
@@ -150,6 +157,7 @@ class OverlayVideo:
         self._encode(None)
         self._container.close()
         stamp = self._claim.stamp(self.path.name).encode()
-        with self._partial.open("ab") as file:  # Players pass over a box of the type "free".
+        # The stamp goes into an MP4 box of the type "free", which players ignore.
+        with self._partial.open("ab") as file:
             file.write((8 + len(stamp)).to_bytes(4, "big") + b"free" + stamp)
         self._partial.replace(self.path)

@@ -1,4 +1,4 @@
-"""What a user names as a video source."""
+"""Working out whether a user's video source is a file, a camera or a GStreamer pipeline."""
 
 import glob
 import os
@@ -13,7 +13,8 @@ from cosodrt import images
 from cosodrt.errors import InputError, MissingExtraError
 from cosodrt.images import opencv
 
-Given = int | str | os.PathLike[str]
+VideoSourceLike = int | str | os.PathLike[str]
+"""What a user may give as a source: a camera's number, a path, or the text of a GStreamer pipeline."""
 _MOTION_JPEG_SUFFIXES = {".mjpeg", ".mjpg"}  # Such a video starts just as a JPEG photograph does.
 _VIDEO_SUFFIXES = _MOTION_JPEG_SUFFIXES | {
     *(".mp4", ".m4v", ".mov", ".qt", ".3gp", ".3g2", ".mkv", ".webm", ".avi", ".wmv", ".asf", ".flv", ".ogv"),
@@ -31,7 +32,7 @@ _REMEDIES = {
 
 
 def is_video(path: Path) -> bool:
-    """Whether a file's name says that it is a video, and its content does not say that it is a photograph."""
+    """Tell whether a file has a video's extension, and does not turn out to hold a photograph."""
     suffix = path.suffix.lower()
     if suffix not in _VIDEO_SUFFIXES or path.name.startswith(".") or not path.is_file():
         return False
@@ -39,18 +40,22 @@ def is_video(path: Path) -> bool:
 
 
 def has_gstreamer() -> bool:
+    """Tell whether OpenCV was built with GStreamer."""
     cv2 = opencv()
     return cv2.videoio_registry.hasBackend(cv2.CAP_GSTREAMER)
 
 
 @dataclass(frozen=True)
-class Source:
-    kind: Literal["file", "camera", "pipeline"]
+class VideoSource:
+    """A video file, a camera or a GStreamer pipeline that has not been opened yet. Make one with `parse`."""
+
+    type: Literal["file", "camera", "pipeline"]
     address: int | str = field(repr=False)
+    """The file's path, the camera's number or device, or the pipeline's text."""
 
     def __post_init__(self) -> None:
         try:
-            if self.kind != "file":
+            if self.type != "file":
                 str(self.address).encode()
         except UnicodeEncodeError:
             raise InputError(
@@ -58,19 +63,29 @@ class Source:
             ) from None
 
     def __str__(self) -> str:
-        """Never a pipeline's text, which may hold a camera's password."""
-        return {"file": f"{self.address}", "camera": f"camera {self.address}"}.get(self.kind, "the GStreamer pipeline")
+        """Name the source for messages. A pipeline's text is never shown, as it may hold a camera's password."""
+        return {"file": f"{self.address}", "camera": f"camera {self.address}"}.get(self.type, "the GStreamer pipeline")
 
     @classmethod
-    def parse(cls, given: "Given | Source") -> "Source":
-        """Refuses all that can be refused without opening it."""
-        if isinstance(given, Source):
+    def parse(cls, given: "VideoSourceLike | VideoSource") -> "VideoSource":
+        """Work out which type of source a user means, and check it as far as is possible without opening it.
+
+        Args:
+            given: A video file, a camera's number or device, or a GStreamer pipeline. A `Path` is never taken for a
+                number or a pipeline.
+
+        Raises:
+            InputError: It is a URL, a folder or a photograph, or does not exist.
+            MissingExtraError: It is a pipeline, and OpenCV was built without GStreamer.
+        """
+        if isinstance(given, VideoSource):
             return given
         if not isinstance(given, int | str | os.PathLike):
             raise InputError(f"The source is a {type(given).__name__}; expected {_EXPECTED}.")
         text = str(given) if isinstance(given, int) else os.fspath(given)
         if not isinstance(given, os.PathLike):
-            if re.fullmatch(r"[0-9]{1,2}", text):  # OpenCV reads the hundreds as the number of a back end
+            # OpenCV would take the hundreds of a larger number for the ID of a capture API.
+            if re.fullmatch(r"[0-9]{1,2}", text):
                 return cls("camera", int(text))
             if "!" in text and not os.path.exists(text):  # noqa: PTH110 - Path.exists raises on a long text
                 return cls._pipeline(text)
@@ -82,7 +97,7 @@ class Source:
         return cls._path(Path(text))
 
     @classmethod
-    def _pipeline(cls, text: str) -> "Source":
+    def _pipeline(cls, text: str) -> "VideoSource":
         if not has_gstreamer():
             raise MissingExtraError(
                 f"The source is no file, and has a '!' like a GStreamer pipeline, but OpenCV {opencv().__version__} "
@@ -92,27 +107,31 @@ class Source:
         return cls("pipeline", text if re.search(r"(^|[\s!])appsink\b", text) else text + _SINK)
 
     @classmethod
-    def _path(cls, path: Path) -> "Source":
+    def _path(cls, path: Path) -> "VideoSource":
         if not path.exists():
             raise InputError(f"{path} does not exist; expected {_EXPECTED}.")
         if path.is_char_device():
             return cls("camera", str(path.resolve()))
         if path.is_dir() or (images.is_image(path) and path.suffix.lower() != ".gif" and not is_video(path)):
             raise InputError(f"{path} is not a video; expected {_EXPECTED}. For images, use `cosodrt predict --state`.")
-        return cls("file", str(path.absolute()))  # FFmpeg would take the start of "take:2.mp4" for a protocol
+        # The path is made absolute, or FFmpeg would take the start of "take:2.mp4" for a protocol.
+        return cls("file", str(path.absolute()))
 
     @property
-    def waits(self) -> bool:
-        """Whether its text shows that it gives frames only as fast as they are taken."""
-        if self.kind != "pipeline":
-            return self.kind == "file"
+    def waits_for_reader(self) -> bool:
+        """Whether the source gives frames only as fast as they are read, as a file does and a camera does not.
+
+        For a pipeline, this is judged from its text.
+        """
+        if self.type != "pipeline":
+            return self.type == "file"
         text = str(self.address)
         return bool(re.search(r"filesrc|splitmuxsrc|file://|videotestsrc", text)) and not re.search(_IS_LIVE, text)
 
     def files(self) -> list[Path]:
-        """The files that it reads, as far as its text shows."""
-        if self.kind != "pipeline":
-            return [Path(str(self.address))] if self.kind == "file" else []
+        """Return the files that the source reads. For a pipeline, these are the existing ones that its text names."""
+        if self.type != "pipeline":
+            return [Path(str(self.address))] if self.type == "file" else []
         words = shlex.shlex(str(self.address), posix=True)
         words.whitespace, words.whitespace_split, words.commenters, words.quotes = " \t\r\n!=", True, "", '"'
         try:
@@ -124,4 +143,5 @@ class Source:
         return [Path(found) for pattern in patterns for found in glob.glob(pattern)]  # noqa: PTH207
 
     def failure(self, what: str) -> InputError:
-        return InputError(f"The source, {self}, {what}. {_REMEDIES[self.kind]}")
+        """Return an error that says `what` went wrong, with advice for this type of source."""
+        return InputError(f"The source, {self}, {what}. {_REMEDIES[self.type]}")

@@ -4,7 +4,9 @@ import heapq
 from typing import NamedTuple
 
 
-class Place(NamedTuple):
+class FramePosition(NamedTuple):
+    """Where a decoded frame lies in its video: its number from 0, and its time in seconds."""
+
     number: int
     time: float
     lost_before: int
@@ -12,14 +14,14 @@ class Place(NamedTuple):
 
 
 class Timeline:
-    """Follows one file's frames. All times are in seconds.
+    """Numbers one file's frames as they are decoded. All times are in seconds.
 
-    A whole file can have gaps in its times, and packets that hold no frame. So neither counts as a loss until
-    the decoder or the container has reported damage.
+    An intact file can have gaps in its timestamps, and packets that hold no frame. So neither counts as a lost frame
+    until the decoder or the container has reported damage.
     """
 
     def __init__(self, period: float, start: float | None) -> None:
-        """`period` is the usual time between frames, and `start` is the file's time for its first frame, if known."""
+        """Start a timeline. `period` is the usual time between frames, and `start` the first timestamp, if known."""
         self._period, self._start = period, start
         self._expected: list[float] = []
         self._given_up: set[float] = set()
@@ -27,9 +29,9 @@ class Timeline:
         self._last_time: float | None = None
         self._rate_varies = False
         self.damaged = False
-        """Set this once a packet or a frame has turned out to be damaged."""
+        """The reader sets this once a packet or a frame has turned out to be damaged."""
         self.may_have_gaps = False
-        """Set this once the container may have passed over damaged packets without handing them out."""
+        """The reader sets this once the demuxer may have skipped damaged packets."""
         self.count = 0
         """How many frames there have been so far, lost ones included."""
 
@@ -38,6 +40,7 @@ class Timeline:
         heapq.heappush(self._expected, time)
 
     def note_failed_packet_without_time(self) -> None:
+        """Note that a packet without a timestamp could not be decoded, which counts as one lost frame."""
         self._failed_without_time += 1
 
     def _take_overdue(self, time: float) -> int:
@@ -49,10 +52,10 @@ class Timeline:
                 overdue += 1
         return overdue
 
-    def place(self, time: float | None) -> Place | None:
-        """Place the next frame that came out of the decoder. `time` is its own, if the file has one for it.
+    def locate(self, time: float | None) -> FramePosition | None:
+        """Return the position of the next decoded frame. `time` is its timestamp, if the file has one for it.
 
-        Damage can put frames out of order. One that comes after it was counted as lost gets no place.
+        Damage can put frames out of order. The result is None for a frame that arrives after it was counted as lost.
         """
         if time in self._given_up:
             return None
@@ -72,8 +75,8 @@ class Timeline:
                 self._rate_varies = True
         self._last_time = seconds
         self.count += lost + 1
-        return Place(self.count - 1, seconds, lost)
+        return FramePosition(self.count - 1, seconds, lost)
 
     def lost_at_end(self) -> int:
-        """How many frames are missing after the last one that was placed."""
+        """Return how many frames are missing after the last one that was decoded."""
         return self._failed_without_time + (len(self._expected) if self.damaged else 0)

@@ -8,7 +8,7 @@ from PIL import Image
 
 from cosodrt import images
 from cosodrt.batch.groups import find_groups
-from cosodrt.batch.outputs import Wanted, output_names
+from cosodrt.batch.outputs import OutputOptions, output_names
 from cosodrt.batch.planning import plan_tasks
 from cosodrt.errors import InputError
 
@@ -86,7 +86,7 @@ def test_outputs_never_land_on_inputs(tree, source, out, message):
     Path("links").mkdir()
     Path("links/1.png").symlink_to("../set/b/1.png")
     with pytest.raises(InputError, match=message):
-        plan_tasks(find_groups([Path(source)]), Path(out), Wanted())
+        plan_tasks(find_groups([Path(source)]), Path(out), OutputOptions())
 
 
 @pytest.mark.parametrize("paths", [["clips/cup.MOV"], ["clips"], ["set/a/1.jpg", "clips/cup.MOV"]])
@@ -106,7 +106,7 @@ def test_a_video_among_photographs_can_be_skipped_and_a_misnamed_photograph_is_n
 
 def test_a_missing_prior_map_names_its_image(tree):
     with pytest.raises(InputError, match=r"2\.jpg: no prior map"):
-        plan_tasks(find_groups([Path("set/a")]), Path("out"), Wanted(), prior_maps=Path("set/b"))
+        plan_tasks(find_groups([Path("set/a")]), Path("out"), OutputOptions(), prior_maps=Path("set/b"))
 
 
 @given(

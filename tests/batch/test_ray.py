@@ -19,7 +19,7 @@ from PIL import Image
 from cosodrt import __version__, images
 from cosodrt.batch import ray_cluster, ray_pool
 from cosodrt.batch.groups import find_groups
-from cosodrt.batch.outputs import Wanted
+from cosodrt.batch.outputs import OutputOptions
 from cosodrt.batch.planning import plan_tasks
 from cosodrt.errors import CosodrtError
 from cosodrt.system import extras
@@ -171,7 +171,7 @@ class Fatal:
 
 def test_a_lost_node_and_a_group_that_kills_its_workers(cluster, collection, tiny_bundle, assert_maps):
     out = collection.with_name("out")
-    tasks = plan_tasks(find_groups([collection]), out, Wanted())
+    tasks = plan_tasks(find_groups([collection]), out, OutputOptions())
     tasks[-1] = dataclasses.replace(tasks[-1], state=Fatal())
     reports = []
     with ray_cluster.connected(cluster.address):

@@ -14,7 +14,7 @@ import cosodrt
 from cosodrt import sample
 from cosodrt.batch import resume
 from cosodrt.batch.groups import Group, find_groups
-from cosodrt.batch.outputs import Wanted
+from cosodrt.batch.outputs import OutputOptions
 from cosodrt.batch.planning import plan_tasks
 from cosodrt.runtime.stages import Stages
 
@@ -28,7 +28,7 @@ def root(tmp_path):
     return tmp_path
 
 
-def skipped(tiny, root, wanted=Wanted(), **options):  # noqa: B008
+def skipped(tiny, root, wanted=OutputOptions(), **options):  # noqa: B008
     tasks = plan_tasks(find_groups([root / "in"]), root / "out", wanted, **options)
     return [outcome.skipped for outcome in resume.run_here(tiny, tasks, resume=True)]
 
@@ -78,7 +78,7 @@ def test_a_changed_group_is_done_again_alone(tiny, root, change):
 @settings(max_examples=10, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(choice=st.integers(0, 1000), place=st.integers(0, 10**6))
 def test_damage_to_any_byte_of_any_output_is_repaired(tiny, root, choice, place):
-    everything = Wanted(("masks", "crops"), boxes=True, sheets=True)
+    everything = OutputOptions(("masks", "crops"), boxes=True, sheets=True)
     skipped(tiny, root, everything)
     written = sorted(files(root / "out/a").values())
     whole = (path := written[choice % len(written)]).read_bytes()
@@ -93,14 +93,14 @@ def test_other_settings_are_other_work(tiny, tiny_bundle, dino, root):
     for model, options in [
         (dino, {}),
         (cosodrt.load(tiny_bundle.folder, device="cpu", crf=True), {}),
-        (tiny, {"wanted": Wanted(("crops",))}),
+        (tiny, {"wanted": OutputOptions(("crops",))}),
         (tiny, {"state": state}),
     ]:
         skipped(tiny, root)
         assert not any(skipped(model, root, **options))
     assert not any(skipped(tiny, root, state=other_state))
-    skipped(tiny, root, Wanted(("crops",)))
-    assert not any(skipped(tiny, root, Wanted(("crops",), margin=1)))
+    skipped(tiny, root, OutputOptions(("crops",)))
+    assert not any(skipped(tiny, root, OutputOptions(("crops",), margin=1)))
 
 
 def test_other_weights_and_other_priors_are_other_work(slim, root):
@@ -124,7 +124,7 @@ def test_a_group_with_a_bad_image_is_never_finished(tiny, root, skip_unreadable)
 
 
 def test_an_input_that_changes_during_the_run_is_not_taken_for_done(tiny, root):
-    (task,) = plan_tasks(find_groups([root / "in/a"]), root / "out", Wanted())
+    (task,) = plan_tasks(find_groups([root / "in/a"]), root / "out", OutputOptions())
     outcome = resume.run_or_skip(tiny, task, None, lambda _: shutil.copy(*sorted(task.group.images)))
     assert outcome.record and not resume.run_or_skip(tiny, task, outcome.record).skipped
 
@@ -132,7 +132,7 @@ def test_an_input_that_changes_during_the_run_is_not_taken_for_done(tiny, root):
 def test_a_pipe_is_read_once(tiny, root):
     os.mkfifo(pipe := root / "in/pipe")
     threading.Thread(target=pipe.write_bytes, args=[(sample.IMAGES / "cat.jpg").read_bytes()], daemon=True).start()
-    (task,) = plan_tasks([Group("", (pipe,))], root / "out", Wanted())
+    (task,) = plan_tasks([Group("", (pipe,))], root / "out", OutputOptions())
     outcome = resume.run_or_skip(tiny, task, None)
     assert len(outcome.report.images) == 1 and outcome.record is None
 

@@ -13,7 +13,7 @@ from PIL import Image
 
 from cosodrt import images, sample
 from cosodrt.batch.groups import find_groups
-from cosodrt.batch.outputs import Wanted
+from cosodrt.batch.outputs import OutputOptions
 from cosodrt.batch.planning import plan_tasks
 from cosodrt.batch.running import run_task
 from cosodrt.io.files import Drafts
@@ -161,7 +161,7 @@ def test_a_pipe_is_never_the_same_input(predict):
 
 
 def test_runs_that_start_together_take_turns_and_the_later_one_is_refused(tiny):
-    tasks = [plan_tasks(find_groups([Path("set", name)]), Path("out"), Wanted())[0] for name in "ab"]
+    tasks = [plan_tasks(find_groups([Path("set", name)]), Path("out"), OutputOptions())[0] for name in "ab"]
     waiting = [threading.Event() for _ in tasks]
 
     def run(task, event):

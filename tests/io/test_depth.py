@@ -80,7 +80,7 @@ def test_a_tiff_that_declares_12_bits_needs_no_option(colour):
     data = tiff(np.packbits(bits).reshape(len(grey), 60)).data
     for tag, old, new in ((b"\x00\x01\x04\x00", 60, 40), (b"\x02\x01\x03\x00", 8, 12)):
         data = data.replace(tag + bytes([1, 0, 0, 0, old]), tag + bytes([1, 0, 0, 0, new]), 1)
-    assert_shows(images.Encoded(data, "packed.tif"), grey)
+    assert_shows(images.EncodedImage(data, "packed.tif"), grey)
 
 
 def test_a_picture_that_really_is_dark_can_be_read(picture):
@@ -139,7 +139,7 @@ def test_rare_tiff_layouts_are_read_rightly_or_refused(colour):
 def test_a_deep_file_that_is_cut_short_is_an_error_that_names_it(colour, kind):
     data = WRITERS[kind](with_bits(colour, 16)).data
     with pytest.raises(InputError, match=r"cut\.img"):
-        images.read_photo(images.Encoded(data[: len(data) // 2], "cut.img"))
+        images.read_photo(images.EncodedImage(data[: len(data) // 2], "cut.img"))
 
 
 def test_a_pillow_image_in_memory_follows_the_same_rule(colour):

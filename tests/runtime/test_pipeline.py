@@ -60,7 +60,7 @@ def test_order_batches_and_spilling_change_nothing(pipeline, maps, cups, monkeyp
 def test_every_form_of_frame_gives_the_same_map(pipeline, maps, cups):
     files = images.list_images(sample.IMAGES)
     bgr = [cup[..., ::-1] for cup in cups]
-    given = [str(files[0]), np.asfortranarray(bgr[1]), images.Encoded(files[2].read_bytes(), "cat"), bgr[3]]
+    given = [str(files[0]), np.asfortranarray(bgr[1]), images.EncodedImage(files[2].read_bytes(), "cat"), bgr[3]]
     found = pipeline.predict([*given, Image.fromarray(cups[4]).convert("RGBA")], channel_order="bgr")
     assert largest_difference(found, maps) <= 1
 

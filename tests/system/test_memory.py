@@ -90,7 +90,6 @@ def test_memory_that_runs_out_after_decoding_is_named_too(cli, tiny_bundle, tmp_
     assert run.returncode == 1 and f"{named}; this process may use" in run.stderr
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limit")
 def test_four_images_of_100_megapixels_get_their_maps_within_2_gb(tiny_bundle, tmp_path):
     (tmp_path / "in").mkdir()
     photo = images.encode_png(np.zeros((10_000, 10_000, 3), np.uint8))

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 from cosodrt.errors import InputError
-from cosodrt.video import LostFramesError, Source
+from cosodrt.video import LostFramesError, VideoSource
 from cosodrt.video.capture import Capture
 
 
-def shots(source, live=None):
-    with closing(Capture(Source.parse(source), live)) as capture:
-        return list(capture.shots(lambda: False))
+def read_frames(source, live=None):
+    with closing(Capture(VideoSource.parse(source), live)) as capture:
+        return list(capture.frames(lambda: False))
 
 
 def ramp(count):
@@ -21,11 +21,11 @@ def ramp(count):
 
 
 def test_a_file_gives_every_frame_in_rgb_to_a_slow_reader(write_clip, tmp_path):
-    with closing(Capture(Source.parse(write_clip(tmp_path / "ramp.avi", ramp(12), "MJPG")))) as capture:
-        found = list(capture.shots(lambda: time.sleep(0.005)))
-    assert [shot.number for shot in found] == list(range(12))
-    assert [shot.time for shot in found] == pytest.approx(np.arange(12) / 10)
-    np.testing.assert_allclose([shot.pixels for shot in found], ramp(12), atol=4)
+    with closing(Capture(VideoSource.parse(write_clip(tmp_path / "ramp.avi", ramp(12), "MJPG")))) as capture:
+        found = list(capture.frames(lambda: time.sleep(0.005)))
+    assert [frame.number for frame in found] == list(range(12))
+    assert [frame.time for frame in found] == pytest.approx(np.arange(12) / 10)
+    np.testing.assert_allclose([frame.pixels for frame in found], ramp(12), atol=4)
 
 
 def test_losses_are_named_on_the_way_and_raised_only_once_they_are_passed(encode_clip, packet_spans, tmp_path, caplog):
@@ -34,33 +34,33 @@ def test_losses_are_named_on_the_way_and_raised_only_once_they_are_passed(encode
     for start, length in packet_spans(path)[3:5]:
         data[start : start + length] = bytes(length)
     path.write_bytes(data)
-    with closing(Capture(Source.parse(path))) as capture:
-        frames = capture.shots(lambda: time.sleep(0.005))
+    with closing(Capture(VideoSource.parse(path))) as capture:
+        frames = capture.frames(lambda: time.sleep(0.005))
         assert [next(frames).number for _ in range(3)] == [0, 1, 2]
         capture.check_nothing_was_lost()
-        assert [shot.number for shot in frames] == [5, 6, 7]
+        assert [frame.number for frame in frames] == [5, 6, 7]
         assert "frames 3 to 4 of" in caplog.text
         with pytest.raises(LostFramesError, match=r"ramp\.avi, is damaged: frames 3 to 4 could not be read"):
             capture.check_nothing_was_lost()
 
 
 def test_a_live_source_gives_its_newest_frame(write_clip, tmp_path):
-    with closing(Capture(Source.parse(write_clip(tmp_path / "ramp.mp4", ramp(30))), live=True)) as capture:
+    with closing(Capture(VideoSource.parse(write_clip(tmp_path / "ramp.mp4", ramp(30))), live=True)) as capture:
         capture._reader.join()  # the caller is busy while all of them arrive
-        assert [shot.number for shot in capture.shots(lambda: False)] == [29]
+        assert [frame.number for frame in capture.frames(lambda: False)] == [29]
 
 
 def test_stopping_needs_no_frame_from_a_silent_source(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     answers = iter([False, False, True])
-    with closing(Capture(Source.parse(pipe))) as capture, pipe.open("wb"):
-        assert not list(capture.shots(lambda: next(answers)))
+    with closing(Capture(VideoSource.parse(pipe))) as capture, pipe.open("wb"):
+        assert not list(capture.frames(lambda: next(answers)))
         assert capture._reader.is_alive()
 
 
 def test_closing_early_ends_the_thread(write_clip, tmp_path):
-    with closing(Capture(Source.parse(write_clip(tmp_path / "ramp.mp4", ramp(30))))) as capture:
-        next(capture.shots(lambda: False))
+    with closing(Capture(VideoSource.parse(write_clip(tmp_path / "ramp.mp4", ramp(30))))) as capture:
+        next(capture.frames(lambda: False))
     assert not capture._reader.is_alive()
 
 
@@ -70,16 +70,16 @@ class TestGStreamer:
 
     @pytest.mark.parametrize("ending", ["", " ! videoconvert ! appsink"])
     def test_a_pipeline_gives_rgb_with_or_without_its_sink(self, ending):
-        found = shots(self.RED + ending)
-        np.testing.assert_allclose([shot.pixels for shot in found], np.full((6, 48, 64, 3), (255, 0, 0)), atol=4)
+        found = read_frames(self.RED + ending)
+        np.testing.assert_allclose([frame.pixels for frame in found], np.full((6, 48, 64, 3), (255, 0, 0)), atol=4)
 
     def test_a_live_pipeline_does_not_fall_behind(self):
         """The bar moves a pixel a frame, so a frame shows its own age."""
         text = (
             "videotestsrc is-live=true pattern=bar horizontal-speed=1 ! video/x-raw,width=640,height=8,framerate=50/1"
         )
-        with closing(Capture(Source.parse(text))) as capture:
-            frames = capture.shots(lambda: False)
+        with closing(Capture(VideoSource.parse(text))) as capture:
+            frames = capture.frames(lambda: False)
             first = next(frames)
             time.sleep(0.5)
             second = next(frames)
@@ -90,23 +90,23 @@ class TestGStreamer:
     @pytest.mark.parametrize("layout", ["NV12", "BGRx"])
     def test_frames_that_are_not_bgr_are_refused(self, layout):
         with pytest.raises(InputError, match="format=BGR"):
-            shots(f"{self.RED},format={layout} ! appsink")
+            read_frames(f"{self.RED},format={layout} ! appsink")
 
     def test_a_recording_that_is_cut_short_counts_as_lost_frames(self, encode_clip, tmp_path):
         noise = np.random.default_rng(0).integers(0, 256, (20, 48, 64, 3), np.uint8)
         path = encode_clip(tmp_path / "cut.mkv", noise, "mjpeg")
-        source = Source.parse(f"filesrc location={path} ! matroskademux ! jpegdec")
+        source = VideoSource.parse(f"filesrc location={path} ! matroskademux ! jpegdec")
         with closing(Capture(source)) as capture:
-            assert len(list(capture.shots(lambda: False))) == 20
+            assert len(list(capture.frames(lambda: False))) == 20
             capture.check_nothing_was_lost()
         os.truncate(path, path.stat().st_size // 2)
         with closing(Capture(source)) as capture, pytest.raises(LostFramesError, match="cut short"):
-            assert 0 < len(list(capture.shots(lambda: False))) < 20
+            assert 0 < len(list(capture.frames(lambda: False))) < 20
             capture.check_nothing_was_lost()
 
     def test_an_unknown_element_is_reported(self, monkeypatch):
         """Some releases of OpenCV wait for such a pipeline for ever."""
-        monkeypatch.setattr("cosodrt.video.capture._OPENING", 0.5)
-        monkeypatch.setattr("cosodrt.video.capture._PATIENCE", 0)
+        monkeypatch.setattr("cosodrt.video.capture._OPEN_TIMEOUT", 0.5)
+        monkeypatch.setattr("cosodrt.video.capture._CLOSE_TIMEOUT", 0)
         with pytest.raises(InputError, match="gst-launch"):
-            shots("nosuchelement ! videoconvert")
+            read_frames("nosuchelement ! videoconvert")

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cosodrt.errors import InputError
-from cosodrt.video import Source
+from cosodrt.video import VideoSource
 from cosodrt.video.decoding import VideoFile
-from cosodrt.video.shots import Loss, Shot
+from cosodrt.video.frames import DecodedFrame, LostFrames
 from cosodrt.video.timeline import Timeline
 
 COUNT = 20
@@ -38,29 +38,31 @@ def numbered(count=COUNT, size=(64, 96)):
     return frames
 
 
-def shown_number(shot):
-    return round((shot.pixels[:16].mean() - 20) / 10)
+def shown_number(frame):
+    return round((frame.pixels[:16].mean() - 20) / 10)
 
 
 def read(path):
-    with VideoFile(Source.parse(path)) as video:
+    with VideoFile(VideoSource.parse(path)) as video:
         found = list(video.read())
-    return [one for one in found if isinstance(one, Shot)], [one for one in found if isinstance(one, Loss)]
+    return [one for one in found if isinstance(one, DecodedFrame)], [
+        one for one in found if isinstance(one, LostFrames)
+    ]
 
 
 @pytest.mark.parametrize(("name", "codec"), CLIPS)
 def test_a_whole_file_gives_each_frame_with_its_time_and_half_of_it_does_not_pass(name, codec, encode_clip, tmp_path):
     path = encode_clip(tmp_path / name, numbered(), codec)
-    shots, losses = read(path)
-    assert not losses
-    assert [shot.number for shot in shots] == list(map(shown_number, shots)) == list(range(COUNT))
+    frames, lost_frames = read(path)
+    assert not lost_frames
+    assert [frame.number for frame in frames] == list(map(shown_number, frames)) == list(range(COUNT))
     rate = 25 if name == "clip.mjpeg" else 10  # That format cannot state its rate.
-    assert [shot.time for shot in shots] == pytest.approx(np.arange(COUNT) / rate)
+    assert [frame.time for frame in frames] == pytest.approx(np.arange(COUNT) / rate)
 
     os.truncate(path, path.stat().st_size * 53 // 100)
-    shots, losses = read(path)
-    assert losses and 5 < len(shots) < 15
-    assert [shot.number for shot in shots[:5]] == list(range(5))
+    frames, lost_frames = read(path)
+    assert lost_frames and 5 < len(frames) < 15
+    assert [frame.number for frame in frames[:5]] == list(range(5))
 
 
 @pytest.mark.parametrize(("name", "codec"), [("clip.avi", "mjpeg"), ("clip.mp4", "libx264")])
@@ -69,18 +71,18 @@ def test_a_file_that_is_cut_exactly_before_its_last_frame_does_not_pass(
 ):
     path = encode_clip(tmp_path / name, numbered(), codec, max_b_frames=0)
     os.truncate(path, sum(packet_spans(path)[-2]))
-    shots, losses = read(path)
-    assert (len(shots), losses) == (COUNT - 1, [Loss(COUNT - 1, None)])
+    frames, lost_frames = read(path)
+    assert (len(frames), lost_frames) == (COUNT - 1, [LostFrames(COUNT - 1, None)])
 
 
 def test_an_hevc_frame_that_the_decoder_gives_up_on_is_not_given(encode_clip, packet_spans, cups, tmp_path):
     path = encode_clip(tmp_path / "clip.hevc", cups, "libx265", options={"x265-params": "log-level=0"}, gop_size=1)
-    shots, losses = read(path)
-    assert (len(shots), losses) == (5, [])
+    frames, lost_frames = read(path)
+    assert (len(frames), lost_frames) == (5, [])
     start, length = packet_spans(path)[3]
     os.truncate(path, start + length // 2)
-    shots, losses = read(path)
-    assert ([shot.number for shot in shots], losses) == ([0, 1, 2], [Loss(3, 1), Loss(4, None)])
+    frames, lost_frames = read(path)
+    assert ([frame.number for frame in frames], lost_frames) == ([0, 1, 2], [LostFrames(3, 1), LostFrames(4, None)])
 
 
 @pytest.mark.parametrize(
@@ -101,10 +103,10 @@ def test_a_bad_frame_is_named_and_the_others_keep_their_numbers(
     with path.open("r+b") as file:
         file.seek(packet_spans(path)[9][0] + offset)
         file.write(bytes(length))
-    shots, losses = read(path)
-    assert losses == [Loss(9, 1)]
-    assert [shot.number for shot in shots] == list(map(shown_number, shots)) == [*range(9), *range(10, COUNT)]
-    assert [shot.time for shot in shots] == pytest.approx([shot.number / 10 for shot in shots])
+    frames, lost_frames = read(path)
+    assert lost_frames == [LostFrames(9, 1)]
+    assert [frame.number for frame in frames] == list(map(shown_number, frames)) == [*range(9), *range(10, COUNT)]
+    assert [frame.time for frame in frames] == pytest.approx([frame.number / 10 for frame in frames])
 
 
 def test_frames_that_the_container_passes_over_are_counted(encode_clip, packet_spans, tmp_path):
@@ -112,24 +114,24 @@ def test_frames_that_the_container_passes_over_are_counted(encode_clip, packet_s
     with path.open("r+b") as file:
         file.seek(packet_spans(path)[9][0] - 4)
         file.write(bytes(40))
-    shots, losses = read(path)
-    assert losses[0].first == 9
-    assert [shot.number for shot in shots] == list(map(shown_number, shots))
-    assert losses[-1].frames is None or len(shots) + sum(loss.frames for loss in losses) == COUNT
+    frames, lost_frames = read(path)
+    assert lost_frames[0].first == 9
+    assert [frame.number for frame in frames] == list(map(shown_number, frames))
+    assert lost_frames[-1].frames is None or len(frames) + sum(lost.frames for lost in lost_frames) == COUNT
 
 
 @pytest.mark.parametrize("name", ["clip.mp4", "clip.mkv"])
 def test_uneven_times_and_a_longer_sound_track_lose_nothing(name, encode_clip, tmp_path):
     ticks = [0, 1, 2, 7, 8, 20]
-    shots, losses = read(encode_clip(tmp_path / name, numbered(6), "libx264", ticks=ticks, sound_seconds=5))
-    assert not losses
-    assert [(shot.number, round(shot.time * 10)) for shot in shots] == list(enumerate(ticks))
+    frames, lost_frames = read(encode_clip(tmp_path / name, numbered(6), "libx264", ticks=ticks, sound_seconds=5))
+    assert not lost_frames
+    assert [(frame.number, round(frame.time * 10)) for frame in frames] == list(enumerate(ticks))
 
 
 def test_frames_that_an_edit_hides_are_not_lost(encode_clip, tmp_path):
-    shots, losses = read(encode_clip(tmp_path / "trimmed.mp4", numbered(8), "libx264", ticks=range(-3, 5)))
-    assert not losses
-    assert [(shot.number, shown_number(shot)) for shot in shots] == [(number, number + 3) for number in range(5)]
+    frames, lost_frames = read(encode_clip(tmp_path / "trimmed.mp4", numbered(8), "libx264", ticks=range(-3, 5)))
+    assert not lost_frames
+    assert [(frame.number, shown_number(frame)) for frame in frames] == [(number, number + 3) for number in range(5)]
 
 
 @pytest.mark.parametrize("suffix", [".ts", ".h264"])
@@ -137,11 +139,11 @@ def test_a_change_of_size_midway_is_followed_and_time_goes_on(suffix, encode_cli
     sizes = [(64, 96), (128, 80)]
     parts = [encode_clip(tmp_path / f"part{suffix}", numbered(6, size), "libx264").read_bytes() for size in sizes]
     (path := tmp_path / f"joined{suffix}").write_bytes(b"".join(parts))
-    shots, losses = read(path)
-    assert not losses
-    assert [shot.pixels.shape[:2] for shot in shots] == [size for size in sizes for _ in range(6)]
-    assert list(map(shown_number, shots)) == [*range(6), *range(6)]
-    assert [shot.time for shot in shots] == pytest.approx(np.arange(12) / 10)
+    frames, lost_frames = read(path)
+    assert not lost_frames
+    assert [frame.pixels.shape[:2] for frame in frames] == [size for size in sizes for _ in range(6)]
+    assert list(map(shown_number, frames)) == [*range(6), *range(6)]
+    assert [frame.time for frame in frames] == pytest.approx(np.arange(12) / 10)
 
 
 @pytest.mark.parametrize(
@@ -158,10 +160,10 @@ def test_a_change_of_size_midway_is_followed_and_time_goes_on(suffix, encode_cli
 def test_colours_come_out_as_they_went_in(name, codec, settings, encode_clip, tmp_path):
     picture = np.full((576, 720, 3), (230, 40, 90), np.uint8)
     picture[288:] = (20, 200, 60)
-    shots, losses = read(encode_clip(tmp_path / name, [picture] * 2, codec, **settings))
-    assert len(shots) == 2 and not losses
-    for shot in shots:
-        np.testing.assert_allclose(shot.pixels[[100, 400], 300], picture[[100, 400], 300], atol=4)
+    frames, lost_frames = read(encode_clip(tmp_path / name, [picture] * 2, codec, **settings))
+    assert len(frames) == 2 and not lost_frames
+    for frame in frames:
+        np.testing.assert_allclose(frame.pixels[[100, 400], 300], picture[[100, 400], 300], atol=4)
 
 
 @pytest.mark.parametrize(
@@ -181,8 +183,8 @@ def test_a_phones_turn_and_mirror_are_applied(a, b, c, d, as_shown, clip, tmp_pa
     data = bytearray(clip.read_bytes())
     struct.pack_into(">9i", data, data.rindex(b"tkhd") + 44, *(n << 16 for n in (a, b, 0, c, d, 0, 0, 0)), 1 << 30)
     (tmp_path / "phone.mov").write_bytes(data)
-    for shot, stored in zip(read(tmp_path / "phone.mov")[0], read(clip)[0], strict=True):
-        np.testing.assert_array_equal(shot.pixels, as_shown(stored.pixels))
+    for frame, stored in zip(read(tmp_path / "phone.mov")[0], read(clip)[0], strict=True):
+        np.testing.assert_array_equal(frame.pixels, as_shown(stored.pixels))
 
 
 def test_a_file_with_only_sound_is_refused(tmp_path):
@@ -202,7 +204,7 @@ def test_every_frame_keeps_its_number_whatever_happens_to_the_others(fates):
         if fate != "skipped":
             timeline.expect(5.0 + 0.04 * number)
         if fate == "shown":
-            place = timeline.place(5.0 + 0.04 * number)
+            place = timeline.locate(5.0 + 0.04 * number)
             assert (place.number, place.time) == (number, pytest.approx(0.04 * number))
             lost += place.lost_before
     assert lost + timeline.lost_at_end() == len(fates) - fates.count("shown")

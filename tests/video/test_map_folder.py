@@ -3,11 +3,13 @@ import pytest
 from PIL import Image
 
 from cosodrt.errors import InputError
-from cosodrt.video import MapFolder, Marked
+from cosodrt.video import FrameResult, MapFolder
 
 
 def marked(index, value=255):
-    return Marked(index, index / 10, 10, np.zeros((4, 6, 3), np.uint8), np.full((4, 6), value, np.uint8), False, 1.0)
+    return FrameResult(
+        index, index / 10, 10, np.zeros((4, 6, 3), np.uint8), np.full((4, 6), value, np.uint8), False, 1.0
+    )
 
 
 def contents(folder):

@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 
 from cosodrt.errors import CosodrtError, InputError
-from cosodrt.video import Marked, OverlayVideo
-from cosodrt.video.overlay import fit_into
+from cosodrt.video import FrameResult, OverlayVideo
+from cosodrt.video.overlay import letterbox
 
 
 def marked(index=0, size=(48, 64)):
     """A red frame whose left half is the object."""
     saliency = np.zeros(size, np.uint8)
     saliency[:, : size[1] // 2] = 255
-    return Marked(index, index / 10, 10, np.full((*size, 3), (200, 0, 0), np.uint8), saliency, False, 1.0)
+    return FrameResult(index, index / 10, 10, np.full((*size, 3), (200, 0, 0), np.uint8), saliency, False, 1.0)
 
 
 @pytest.mark.parametrize("name", ["new/out.mp4", "out.MOV"])
@@ -50,7 +50,7 @@ def test_an_overlay_that_does_not_fit_the_disk_replaces_nothing(missing_bytes, t
     def record():
         with OverlayVideo(tmp_path / "out.mp4", [], overwrite=True) as overlay:
             for frame in noise:
-                overlay.write(Marked(0, 0, 10, frame, frame[..., 0], False, 1.0))
+                overlay.write(FrameResult(0, 0, 10, frame, frame[..., 0], False, 1.0))
 
     record()
     earlier, limits = (tmp_path / "out.mp4").read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
@@ -111,7 +111,7 @@ def test_an_overlay_is_what_browsers_play_and_keeps_the_frames_times(av, tmp_pat
 
 
 def test_a_frame_of_another_shape_is_not_stretched():
-    fitted = fit_into(np.full((96, 48, 3), 255, np.uint8), (48, 64))
+    fitted = letterbox(np.full((96, 48, 3), 255, np.uint8), (48, 64))
     assert fitted.shape == (48, 64, 3)
     assert np.flatnonzero(fitted.all(axis=(0, 2))).tolist() == list(range(20, 44))
 

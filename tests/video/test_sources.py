@@ -5,7 +5,7 @@ import pytest
 
 from cosodrt import sample
 from cosodrt.errors import InputError, MissingExtraError
-from cosodrt.video import Source
+from cosodrt.video import VideoSource
 from cosodrt.video.decoding import VideoFile
 from cosodrt.video.sources import has_gstreamer
 
@@ -13,8 +13,8 @@ from cosodrt.video.sources import has_gstreamer
 def test_a_number_is_a_camera_unless_it_is_written_as_a_path(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("1").touch()
-    assert Source.parse("1") == Source.parse(1) == Source("camera", 1)
-    assert Source.parse("./1") == Source.parse(Path("1")) == Source("file", str(tmp_path / "1"))
+    assert VideoSource.parse("1") == VideoSource.parse(1) == VideoSource("camera", 1)
+    assert VideoSource.parse("./1") == VideoSource.parse(Path("1")) == VideoSource("file", str(tmp_path / "1"))
 
 
 @pytest.mark.parametrize(
@@ -23,7 +23,7 @@ def test_a_number_is_a_camera_unless_it_is_written_as_a_path(tmp_path, monkeypat
 def test_any_name_of_a_file_opens_that_file(name, clip, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path(name).symlink_to(clip)
-    with VideoFile(Source.parse(name)) as video:
+    with VideoFile(VideoSource.parse(name)) as video:
         assert len(list(video.read())) == 3
 
 
@@ -40,31 +40,31 @@ def test_any_name_of_a_file_opens_that_file(name, clip, tmp_path, monkeypatch):
 )
 def test_what_is_no_source_is_refused(given, said):
     with pytest.raises(InputError, match=said):
-        Source.parse(given)
+        VideoSource.parse(given)
 
 
 def test_a_name_that_would_crash_opencv_is_refused():
     with pytest.raises(InputError, match="not UTF-8"):
-        Source("pipeline", os.fsdecode(b"filesrc location=caf\xe9.mp4 ! appsink"))
+        VideoSource("pipeline", os.fsdecode(b"filesrc location=caf\xe9.mp4 ! appsink"))
 
 
 def test_a_file_that_is_no_video_is_named(tmp_path):
     (path := tmp_path / "notes.mp4").write_text("not a video")
-    with pytest.raises(InputError, match=r"notes\.mp4, cannot be opened"), VideoFile(Source.parse(path)):
+    with pytest.raises(InputError, match=r"notes\.mp4, cannot be opened"), VideoFile(VideoSource.parse(path)):
         pass
 
 
 def test_messages_leave_out_a_cameras_password():
     with pytest.raises(InputError, match="uridecodebin") as refusal:
-        Source.parse("rtsp://me:secret@camera.invalid/")
-    pipeline = Source("pipeline", "rtspsrc user-pw=secret ! appsink")
+        VideoSource.parse("rtsp://me:secret@camera.invalid/")
+    pipeline = VideoSource("pipeline", "rtspsrc user-pw=secret ! appsink")
     assert "secret" not in f"{refusal.value} {pipeline} {pipeline!r} {pipeline.failure('fails')}"
 
 
 @pytest.mark.skipif(has_gstreamer(), reason="this OpenCV has GStreamer")
 def test_a_pipeline_without_gstreamer_says_where_to_get_it():
     with pytest.raises(MissingExtraError, match=r"without GStreamer.*python3-opencv"):
-        Source.parse(f"videotestsrc name={'x' * 300} ! appsink")
+        VideoSource.parse(f"videotestsrc name={'x' * 300} ! appsink")
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ def test_a_pipeline_without_gstreamer_says_where_to_get_it():
     ],
 )
 def test_recordings_are_told_from_live_pipelines(text, waits):
-    assert Source("pipeline", text).waits == waits
+    assert VideoSource("pipeline", text).waits_for_reader == waits
 
 
 @pytest.mark.parametrize(
@@ -93,4 +93,4 @@ def test_recordings_are_told_from_live_pipelines(text, waits):
 )
 def test_a_pipelines_files_are_found(text, tmp_path):
     (path := tmp_path / "my take[1].mp4").touch()
-    assert path in Source("pipeline", text.format(tmp_path)).files()
+    assert path in VideoSource("pipeline", text.format(tmp_path)).files()

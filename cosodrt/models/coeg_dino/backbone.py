@@ -1,4 +1,4 @@
-"""DINOv2-S (Oquab et al., 2023) for one image size, folded for inference."""
+"""DINOv2-S (Oquab et al., 2023) for one image size, with its constants folded into the weights for inference."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,10 +14,11 @@ from cosodrt.models.weights import read_state
 
 WIDTH = 384
 _PATCH, _HEADS, _TRAINED_GRID = 14, 6, 37
-_TAPS = (3, 6, 9, 12)
+_TAPS = (3, 6, 9, 12)  # The network returns the outputs of these blocks, counted from 1.
 
 
 def token_grid(size: Size) -> Size:
+    """Return the number of rows and columns of patch tokens in an image of this size."""
     return size[0] // _PATCH, size[1] // _PATCH
 
 

@@ -16,7 +16,7 @@ from cosodrt.runtime.assembly import Assembly, Part
 
 
 class _Encoder(nn.Module):
-    """Gives VGG16's relu5_3 as the descriptors and, if it has a head, that head's prior."""
+    """Returns VGG16's relu5_3 as the descriptors and, if it has a head, that head's saliency logits as the prior."""
 
     def __init__(self, backbone: VGG16, head: SlimHead | None = None) -> None:
         super().__init__()
@@ -46,11 +46,13 @@ def _read_prior(recipe: Recipe) -> tuple[nn.Module, Size]:
 
 
 def assemble(recipe: Recipe) -> Assembly:
+    """Build `coegnet`: VGG16 for the descriptors, and a separate saliency network for the prior."""
     prior, size = _read_prior(recipe)
     return Assembly(size, {"features": _encoder(recipe), "saliency": Part(prior, SALIENCY_NETWORK)})
 
 
 def assemble_slim(recipe: Recipe) -> Assembly:
+    """Build `coegnet-slim`: one VGG16 pass that gives both the descriptors and, through a small head, the prior."""
     state = weights.read_state(recipe.weights, recipe.model.weights)
     head = load_strictly(SlimHead, state, recipe.weights, "a coegnet-slim head")
     return Assembly(recipe.size or recipe.model.size, {"encoder": _encoder(recipe, head)})

@@ -19,7 +19,7 @@ CONVENTION = (
     "with N dynamic or 1"
 )
 EPSILON = 1e-5
-"""Keeps the logit of 0 and of 1 finite, even a rounding error past them."""
+"""This margin keeps the logit finite for a saliency of 0 or 1, even if rounding takes it slightly past them."""
 _ROUNDING = 1e-3
 """How far rounding may move a saliency value between batches. It is a quarter of a map's grey level."""
 
@@ -33,14 +33,14 @@ def _describe(values: list[onnx.ValueInfoProto]) -> str:
 
 
 class OnnxPrior(nn.Module):
-    """Runs the user's file unchanged, as the reference for what is exported from it. Gives logits."""
+    """Runs the user's file unchanged and returns logits. It is the reference for the graph that is exported from it."""
 
     def __init__(self, path: Path, size: Size | None, default_size: Size) -> None:
         super().__init__()
         self.path = path
         try:
             self.model = onnx.load(path, format="protobuf", load_external_data=False)
-        except Exception as error:  # protobuf's and onnx's own types
+        except Exception as error:  # protobuf and onnx each raise their own types of exception.
             raise self._fault(f"is not a whole ONNX model ({first_line(error)})") from error
         graph = self.model.graph
         if any(map(onnx.external_data_helper.uses_external_data, graph.initializer)):
@@ -67,9 +67,10 @@ class OnnxPrior(nn.Module):
             )
         try:
             self.session = CpuSession(self.model.SerializeToString())
-        except Exception as error:  # ONNX Runtime's types share no base
+        except Exception as error:  # ONNX Runtime's exceptions have no common base class.
             raise self._fault(f"does not load in ONNX Runtime ({first_line(error)})") from error
-        self._saliency(np.zeros((1, *self.size, 3), np.uint8))  # refuse a wrong output before any long work
+        # This trial run refuses a wrong output before any long work starts.
+        self._saliency(np.zeros((1, *self.size, 3), np.uint8))
         if self.batch is None:
             self._check_independence()
 

@@ -6,7 +6,7 @@ from cosodrt.models.layers import conv_block, resize_like
 
 
 class SlimHead(nn.Module):
-    """VGG16's four taps to N×H×W saliency logits at the size of the normalised image `x`."""
+    """Turns VGG16's four feature maps into N×H×W saliency logits, at the size of the normalised image `x`."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -10,7 +10,15 @@ if TYPE_CHECKING:
 
 
 def from_state(state: "State", origin: object) -> "EGNet":
-    """Return EGNet with a checkpoint's tensors, which also tell the backbone. An error names `origin`."""
+    """Build EGNet from a checkpoint's tensors, whose names tell VGG16 from ResNet-50.
+
+    Args:
+        state: The network's state_dict.
+        origin: What to call the file in an error message.
+
+    Returns:
+        The network in eval mode.
+    """
     from cosodrt.models.checkpoints import load_strictly
     from cosodrt.models.egnet.network import EGNet
 

@@ -45,7 +45,7 @@ class _VggBackbone(nn.Module):
 
 
 class _Conversions(nn.Module):
-    """Brings ResNet's taps to VGG's widths."""
+    """Projects ResNet's feature maps to the channel counts of VGG's."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -56,7 +56,7 @@ class _Conversions(nn.Module):
 
 
 class _TopDown(nn.Module):
-    """Gives the edge feature, then four object features from fine to coarse."""
+    """The top-down pathway. It returns the edge feature, then four object features from fine to coarse."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -76,7 +76,7 @@ class _TopDown(nn.Module):
 
 
 class _EdgeGuidance(nn.Module):
-    """Joins each object feature with the edge feature. The checkpoints nest its lists one deep."""
+    """Joins each object feature with the edge feature. Its module lists are nested to match the checkpoints' keys."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -94,14 +94,14 @@ class _EdgeGuidance(nn.Module):
 
 
 class SupervisedLogits(NamedTuple):
-    """N×H×W logits for training: the edge map, and nine saliency maps of which the last is the result."""
+    """The N×H×W logits that training supervises: the edge map, and nine saliency maps, of which the last is final."""
 
     edge: Tensor
     saliency: list[Tensor]
 
 
 class EGNet(nn.Module):
-    """N×H×W×3 RGB uint8 frames to N×H×W saliency logits."""
+    """Turns N×H×W×3 RGB uint8 frames into N×H×W saliency logits."""
 
     def __init__(self, backbone: Literal["vgg16", "resnet50"]) -> None:
         super().__init__()
@@ -121,6 +121,7 @@ class EGNet(nn.Module):
         return _up(self.merge2.fuse(self._features(x)[1]), x).squeeze(1)
 
     def supervised(self, image: Tensor) -> SupervisedLogits:
+        """Return the logits of every side output, for training."""
         x = self.normalise(image)
         features, guided = self._features(x)
         heads = [*self.merge1.score, *self.merge2.score[0].children()]

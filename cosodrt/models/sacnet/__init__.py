@@ -11,7 +11,15 @@ if TYPE_CHECKING:
 
 
 def from_state(state: "State", origin: object) -> "SACNet":
-    """Return SAC-Net with a checkpoint's tensors, which also tell the backbone's depth. An error names `origin`."""
+    """Build SAC-Net from a checkpoint's tensors, whose names tell ResNet-50 from ResNet-101.
+
+    Args:
+        state: The network's state_dict, such as `cosodrt.models.caffe.read_caffemodel` returns.
+        origin: What to call the file in an error message.
+
+    Returns:
+        The network in eval mode.
+    """
     from cosodrt.models.checkpoints import load_strictly
     from cosodrt.models.sacnet.network import SACNet
 

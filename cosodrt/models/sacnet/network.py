@@ -13,7 +13,7 @@ from cosodrt.models.sacnet.recurrence import translate
 
 _TAPS = (256, 512, 1024, 2048)
 _WIDTH = 256
-_SCANNED = 85
+_SCANNED = 85  # Each branch and direction of the recurrence has this many channels.
 _INITIAL_ATTENUATION = (1.0, 0.67, 0.33)
 _BRANCHES = len(_INITIAL_ATTENUATION)
 _CONTEXT = _BRANCHES * 4 * _SCANNED
@@ -24,7 +24,7 @@ def _up(x: Tensor, other: Tensor) -> Tensor:
 
 
 def _initialise(layer: nn.Conv2d | nn.Linear, std: float = 0.01) -> nn.Module:
-    if not layer.weight.is_meta:  # drawing on the meta device imports PyTorch's compiler, which is slow
+    if not layer.weight.is_meta:  # Drawing random numbers on the meta device imports PyTorch's compiler, which is slow.
         for name, parameter in layer.named_parameters():
             nn.init.normal_(parameter, std=std if name == "weight" else 0)
     return layer
@@ -58,13 +58,14 @@ class _Pyramid(nn.Module):
 
 
 class _Round(nn.Module):
-    """One round of attenuation, on all levels at once.
+    """One round of SAC-Net's spatial attenuation, on all pyramid levels at once.
 
-    Contexts are N×H×W×C, in which the scan's lanes are contiguous, so 1×1 convolutions are linear layers.
+    The contexts are laid out as N×H×W×C, which keeps the scan's lanes contiguous and makes each 1×1 convolution a
+    linear layer.
     """
 
     attenuation: Tensor
-    """Levels × (left, right, up, down) × branches × channels."""
+    """The attenuation factors, with the shape levels × directions (left, right, up, down) × branches × channels."""
 
     def __init__(self, inputs: int) -> None:
         super().__init__()
@@ -84,7 +85,10 @@ class _Round(nn.Module):
 
 
 class _Head(nn.Module):
-    """A level's logit, at its own size: the last 1×1 convolution commutes with the upsampling."""
+    """Predicts one pyramid level's logits at that level's size.
+
+    Upsampling them afterwards gives the same result as upsampling the features, since the last convolution is 1×1.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -99,7 +103,7 @@ class _Head(nn.Module):
 
 
 class SACNet(nn.Module):
-    """N×H×W×3 RGB uint8 frames to N×H×W saliency logits."""
+    """Turns N×H×W×3 RGB uint8 frames into N×H×W saliency logits."""
 
     def __init__(self, depth: Literal[50, 101]) -> None:
         super().__init__()
@@ -113,7 +117,10 @@ class SACNet(nn.Module):
         return self.supervised(image)[-1]
 
     def supervised(self, image: Tensor) -> list[Tensor]:
-        """The coarsest level's logits, then its sums with each finer level's. The last is the result."""
+        """Return the logits for training: the coarsest level's, then the running sums with each finer level's.
+
+        The last sum is the network's output.
+        """
         x = self.normalise(image)
         pyramid = self.pyramid(self.base(x)[1:])
         contexts = [level.movedim(1, 3) for level in pyramid]

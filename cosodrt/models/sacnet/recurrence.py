@@ -1,7 +1,8 @@
-"""SAC-Net's recurrent translation: hₜ = PReLU(a·hₜ₋₁ + xₜ) along every row and column, both ways.
+"""SAC-Net's recurrent translation: hₜ = PReLU(a·hₜ₋₁ + xₜ) along every row and column, in both directions.
 
-A step is too little work to fill a GPU, so time goes with the number of steps. Every row and column of
-every map therefore becomes one lane of a common scan, which takes as many steps as the longest has cells.
+One step is too little work to fill a GPU, so the time depends on the number of steps. All rows and columns of all
+feature maps therefore run side by side in one loop, which is called a scan. Each row or column is one lane of the scan,
+and the scan takes as many steps as its longest lane has cells.
 """
 
 from collections.abc import Sequence
@@ -15,11 +16,13 @@ ONNX_DOMAIN = "cosodrt"
 """An export leaves each scan as one node of this domain, for `cosodrt.export.recurrence` to write out."""
 
 _MAX_WASTE = 2
-"""Lanes share a scan while padding at most doubles its work. A square pyramid's adds 41 %."""
+"""Lanes share a scan as long as padding at most doubles its work. For a square pyramid, padding adds 41 %."""
 
 
 class _Direction(NamedTuple):
-    along: int  # the axis of an N×H×W×C map that is travelled
+    """One of the four directions in which the recurrence runs over an N×H×W×C map."""
+
+    along: int  # This is the axis that the recurrence runs along.
     across: int
     backwards: bool
 
@@ -41,9 +44,16 @@ _DIRECTIONS = (
 
 
 def _scan(x: Tensor, attenuation: Tensor, slope: Tensor, starts: list[int]) -> Tensor:
-    """Steps×N×lanes×1×C inputs and lanes×branches×C weights to steps×N×lanes×branches×C states.
+    """Run the recurrence on all lanes at once.
 
-    `starts`, in rising order, has the step at which each lane's padding ends.
+    Args:
+        x: The steps×N×lanes×1×C inputs.
+        attenuation: The lanes×branches×C factors on the previous state.
+        slope: The lanes×branches×C slopes of the PReLU.
+        starts: The step at which each lane's padding ends, in rising order.
+
+    Returns:
+        The steps×N×lanes×branches×C states.
     """
     state = attenuation.new_zeros(x.shape[1], *attenuation.shape)
     if torch.onnx.is_in_onnx_export():
@@ -51,9 +61,11 @@ def _scan(x: Tensor, attenuation: Tensor, slope: Tensor, starts: list[int]) -> T
         arguments = (state, x, attenuation, slope)
         return torch.onnx.ops.symbolic(f"{ONNX_DOMAIN}::Attenuate", arguments, dtype=x.dtype, shape=shape)
     states, slope = [], slope.flatten()
-    with torch.autocast(x.device.type, enabled=False):  # a long sum needs the weights' precision
-        for index, step in enumerate(x.unbind()):  # x[index] would have a gradient as large as all of x
-            if index in starts:  # a gradient that went on into the padding could grow there without bound
+    # The state sums many steps, so it must keep the weights' precision under autocast.
+    with torch.autocast(x.device.type, enabled=False):
+        # With x[index] in place of unbind, each step's gradient would be as large as all of x.
+        for index, step in enumerate(x.unbind()):
+            if index in starts:  # The gradient is cut here, because in a lane's padding it could grow without bound.
                 lane = starts.index(index)
                 state = torch.cat([state[:, :lane], state[:, lane:].detach()], 1)
             state = F.prelu(torch.addcmul(step, attenuation, state).flatten(1), slope).view_as(state)
@@ -62,7 +74,7 @@ def _scan(x: Tensor, attenuation: Tensor, slope: Tensor, starts: list[int]) -> T
 
 
 def _share_scans(blocks: Sequence[Tensor]) -> list[list[int]]:
-    """The indices of the steps×N×lanes×C blocks that go through each scan, longest first."""
+    """Divide steps×N×lanes×C blocks among scans, and return the indices of each scan's blocks, longest first."""
     scans: list[list[int]] = []
     steps = padded = useful = 0
     for index in sorted(range(len(blocks)), key=lambda index: -len(blocks[index])):
@@ -76,14 +88,20 @@ def _share_scans(blocks: Sequence[Tensor]) -> list[list[int]]:
 
 
 def _pad(block: Tensor, steps: int) -> Tensor:
-    """Zeros go in front, where they leave the state exactly zero whatever the weights."""
+    """Pad a block to this many steps. The zeros go in front, where they leave the state at zero for any weights."""
     return block if len(block) == steps else F.pad(block, (0, 0, 0, 0, 0, 0, steps - len(block), 0))
 
 
 def translate(maps: Sequence[Tensor], attenuation: Tensor, slope: Tensor) -> list[Tensor]:
-    """Run each N×H×W×C map left, right, up and down, in every branch. Gives N×H×W×branches×4C for each.
+    """Run the recurrence left, right, up and down over each feature map, in every branch.
 
-    `attenuation` is maps×4×branches×C. `slope` is maps×branches×C, as the directions share it.
+    Args:
+        maps: The N×H×W×C feature maps, which may differ in height and width.
+        attenuation: The maps×4×branches×C factors on the previous state.
+        slope: The maps×branches×C slopes of the PReLU, which the four directions share.
+
+    Returns:
+        An N×H×W×branches×4C tensor for each map.
     """
     blocks = [direction.to_lanes(x) for x in maps for direction in _DIRECTIONS]
     attenuation, ways = attenuation.flatten(0, 1), len(_DIRECTIONS)
