@@ -1,9 +1,10 @@
-"""The manual's commands and examples work as written."""
+"""The manual's commands and examples work as written, and what it points at exists."""
 
 import re
 import shlex
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import cv2
 import pytest
@@ -11,16 +12,23 @@ import typer
 
 from cosodrt import sample
 from cosodrt.cli import app
+from cosodrt.models.registry import MODELS
+from cosodrt.runtime.backends.registry import BACKENDS
 
 CHECKOUT = Path(__file__).parents[1]
-PAGES = {path.stem: path for path in (CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md")))}
+PAGES = {
+    path.relative_to(CHECKOUT).as_posix(): path.read_text()
+    for path in (CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/**/*.md")))
+}
 # These need a GPU, a camera, a server or minutes; other tests run them where they can.
 ONLY_PARSED = re.compile(r"build-engine (?!.*--target)|stream (0|--model)|--ray|--port|^(doctor|bench)|DUTS")
+# These examples need a server or the authors' weights, so only their imports from cosodrt are run.
+ONLY_IMPORTED = re.compile(r"tritonclient|\.caffemodel")
 SMALLER = {"export": ["--size", "56"], "train": ["--size", "56", "--epochs", "1"]}
 
 
 def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", PAGES[page].read_text(), re.S | re.M)
+    return re.findall(rf"^```{language}\n(.*?)^```", PAGES[page], re.S | re.M)
 
 
 def commands(page):
@@ -29,23 +37,27 @@ def commands(page):
             yield shlex.split(line.split(" > ")[0], comments=True)
 
 
+def links(page):
+    """Yield the file and the anchor of each link that stays within the project."""
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", PAGES[page]):
+        yield ((CHECKOUT / page).parent / target if target else CHECKOUT / page).resolve(), anchor
+
+
 @pytest.fixture
-def desk(tmp_path, monkeypatch, tiny_bundle, dino_bundle, cups):
-    """A folder with all that the pages take for granted."""
+def clone(tmp_path, monkeypatch, dino_bundle, cups):
+    """A working folder with the package, as in a clone, and the files that the pages ask the reader to bring."""
     monkeypatch.chdir(tmp_path)
     Path("cosodrt").symlink_to(CHECKOUT / "cosodrt")
-    for folder in ("photos", "IMAGES"):
-        shutil.copytree(sample.IMAGES, folder)
-    for folder in ("masks", "MASKS"):
-        shutil.copytree(sample.MASKS, folder)
-    for folder in ("bundle", "BUNDLE"):
-        shutil.copytree(tiny_bundle.folder, folder)
+    for folder in ("ours", "theirs", "gt"):
+        shutil.copytree(sample.MASKS, f"{folder}/cups")
+    Path("classes.csv").write_text("group,class\ncups,tableware\n")
     clip = cv2.VideoWriter("clip.mp4", cv2.VideoWriter_fourcc(*"mp4v"), 10, (400, 300))
     clip.write(cups[2])
     clip.release()
     # A model given by name is the one that the suite has already made.
     monkeypatch.setattr("cosodrt.loading.cached_bundle", lambda *_: dino_bundle)
-    return tmp_path
+    with mock.patch.dict(MODELS), mock.patch.dict(BACKENDS):  # This forgets what an example registers.
+        yield
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -53,28 +65,45 @@ def test_commands_parse_and_links_lead_somewhere(page):
     root = typer.main.get_command(app)
     for name, *arguments in commands(page):
         assert root.commands[name].make_context(name, arguments).params
-    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", PAGES[page].read_text()):
-        path = PAGES[page].parent / target if target else PAGES[page]
-        assert path.exists(), target
+    for path, anchor in links(page):
+        assert path.exists(), path
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
+def test_the_source_files_that_pages_name_exist():
+    named = re.findall(r"(?<![\w/.-])(?:cosodrt|tools|tests|examples|\.ci)/[\w/.-]*[\w/]", "\n".join(PAGES.values()))
+    assert named
+    assert {name for name in named if not (CHECKOUT / name).exists()} == set()
+
+
+def test_the_readme_lists_every_page():
+    listed = {path for path, _ in links("README.md")}
+    assert {page for page in PAGES if (CHECKOUT / page).resolve() not in listed} == {"README.md"}
+
+
+@pytest.mark.usefixtures("clone")
 @pytest.mark.parametrize("page", [page for page in PAGES if any(commands(page))])
-def test_commands_run(page, desk, cli, tiny_bundle):
-    if page == "streaming":
-        pytest.importorskip("av")
-    if page == "evaluation":
-        for folder in ("maps", "ours", "theirs", "gt"):
-            shutil.copytree(sample.MASKS, f"{folder}/frog")
-            shutil.copy(sample.MASKS / "cat.png", f"{folder}/frog/1.png")
-        Path("classes.csv").write_text("group,class\nfrog,animal\n")
+def test_commands_run(page, cli, tiny_bundle):
     for command in commands(page):
-        if command[0] == "export" and page != "bundles":  # once is enough: it takes a while
-            shutil.copytree(tiny_bundle.folder, command[command.index("-o") + 1], dirs_exist_ok=True)
+        if command[0] == "export" and page != "docs/bundles.md":  # Exporting is slow, so only one page does it.
+            shutil.copytree(tiny_bundle.folder, command[command.index("-o") + 1])
         elif not ONLY_PARSED.search(" ".join(command)):
+            if command[0] == "stream":
+                pytest.importorskip("av")
             run = cli(*command, *SMALLER.get(command[0], []))
             assert run.returncode == 0, (command, run.stdout, run.stderr)
-    for block in blocks(page, "python") if page in ("README", "predict", "streaming", "evaluation") else ():
-        exec(block, {})
+
+
+@pytest.mark.usefixtures("clone")
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
+def test_python_examples_run(page):
+    names = {}  # An example may use what an earlier one on its page defined.
+    for block in blocks(page, "python"):
+        code = compile(block, page, "exec")
+        if ONLY_IMPORTED.search(block):
+            code = "\n".join(re.findall(r"^(?:from|import) cosodrt.*", block, re.M))
+        elif "video.stream" in block:
+            pytest.importorskip("av")
+        exec(code, names)
