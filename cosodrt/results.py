@@ -93,7 +93,7 @@ def overlay(image: Picture, saliency: np.ndarray) -> np.ndarray:
     for top in range(0, len(pixels), rows):
         band = Image.fromarray(pixels[top : top + rows])
         band.paste(_TINT, mask=Image.fromarray(saliency[top : top + rows] // 2))
-        tinted[top : top + rows] = band
+        tinted[top : top + rows] = np.asarray(band)
     return tinted
 
 

@@ -29,6 +29,7 @@ def _compile(program):
             "-U_FORTIFY_SOURCE",
             "-shared",
             "-fPIC",
+            "-fno-gnu-unique",  # Otherwise, programs of different widths would use one copy of a shared array.
             "-include",
             header,
             "-xc++",
