@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from cosodrt import cache
-from cosodrt.bundle import ENGINES, Bundle
-from cosodrt.engines import ledger
+from cosodrt.bundle.folder import ENGINES, Bundle
+from cosodrt.engines import trust_store
 from cosodrt.engines.builder import BuildSettings, Target, build_plan, default_batch
 from cosodrt.errors import EngineError, NumericalError
-from cosodrt.files import write_atomically
+from cosodrt.io import cache
+from cosodrt.io.files import write_atomically
 
 logger = logging.getLogger(__name__)
 Loaded = TypeVar("Loaded")
@@ -20,10 +20,12 @@ Loaded = TypeVar("Loaded")
 
 @dataclass(frozen=True)
 class Loader(Generic[Loaded]):
+    """How to load a serialised engine, and how to check the result."""
+
     load: Callable[[bytes | memoryview], Loaded]
-    """Raises EngineError if TensorRT refuses the plan."""
+    """This raises an EngineError if TensorRT refuses the plan."""
     check: Callable[[Loaded], None] | None
-    """Raises NumericalError on wrong outputs. None where the engine's GPU is not here."""
+    """This raises a NumericalError if the outputs are wrong. It is None if the engine's GPU is not in this machine."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,10 @@ class Engines:
         return folder / ENGINES / f"{self._stem}-b{max_batch}.engine"
 
     def _candidates(self, max_batch: int | None, may_build: bool) -> list[Path]:
-        """Best first. An engine of any batch gives the right maps, but a smaller one is slower, a larger one bigger."""
+        """Return the stored engines that may be used, with the best first.
+
+        An engine for any batch gives the right maps, but a smaller batch is slower, and a larger one takes more memory.
+        """
         wanted = max_batch or default_batch(self.bundle.manifest.size)
         found = []
         for place, folder in enumerate((self.bundle.folder, cache.root())):
@@ -57,10 +62,10 @@ class Engines:
         return [path for unsuited, _, _, path in sorted(found) if not (unsuited and may_build)]
 
     def reuse(self, path: Path, loader: Loader[Loaded], trust: bool = False) -> Loaded | None:
-        """The engine at `path`, unless it is someone else's, damaged or stale."""
+        """Load the engine at `path`. Return None if someone else built it, or if it is damaged or stale."""
         plan = path.read_bytes()
-        digest = ledger.digest(plan)
-        if not trust and not ledger.holds(digest, "built"):
+        digest = trust_store.digest(plan)
+        if not trust and not trust_store.holds(digest, "built"):
             logger.warning("Passing over %s: you did not build it, or it has changed. See --trust-engines.", path)
             return None
         try:
@@ -68,34 +73,35 @@ class Engines:
         except EngineError as error:
             logger.warning("Passing over %s, which is stale. %s", path, error)
             return None
-        if loader.check and not ledger.holds(digest, "checked-in-every-profile"):
+        if loader.check and not trust_store.holds(digest, "checked-in-every-profile"):
             try:
                 loader.check(loaded)
             except NumericalError as error:
                 logger.warning("Passing over %s. %s", path, error)
                 return None
             with suppress(OSError):  # In a read-only cache, the engine is checked again on each run.
-                ledger.record(digest, "checked-in-every-profile")
+                trust_store.record(digest, "checked-in-every-profile")
         return loaded
 
     def build(self, folder: Path, settings: BuildSettings, loader: Loader[Loaded]) -> Loaded:
+        """Build an engine, check it, and store it under `folder`."""
         path, network = self.path(folder, settings.max_batch), self.bundle.network(self.network)
         cache.folder("ledger")  # A read-only cache could not record the build, so it fails before the long work.
         logger.info("Building the %s engine with %s into %s", self.network, self.target.library.name, path.parent)
         exact = self.bundle.manifest.precision == "fp32"
         plan = build_plan(self.bundle.path(network.file), network, self.target, settings, exact)
-        loaded, digest = loader.load(plan), ledger.digest(plan)
+        loaded, digest = loader.load(plan), trust_store.digest(plan)
         if loader.check:
             loader.check(loaded)
-            ledger.record(digest, "checked-in-every-profile")
-        ledger.record(digest, "built")
+            trust_store.record(digest, "checked-in-every-profile")
+        trust_store.record(digest, "built")
         write_atomically(path, plan)
         return loaded
 
     def obtain(
         self, loader: Loader[Loaded], max_batch: int | None, settings: BuildSettings | None, trust: bool
     ) -> Loaded:
-        """An engine from the bundle or the cache, for `max_batch` if possible. `settings` allow a build."""
+        """Load an engine from the bundle or the cache, for `max_batch` if possible, or build one with `settings`."""
         with cache.lock(self._stem):
             for path in self._candidates(max_batch, settings is not None):
                 if (loaded := self.reuse(path, loader, trust)) is not None:

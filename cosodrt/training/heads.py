@@ -8,11 +8,11 @@ import torch
 from numpy.random import Generator
 from torch import Tensor, nn
 
-from cosodrt import catalog
-from cosodrt.files import sha256
-from cosodrt.models import weights
+from cosodrt.io.files import sha256
+from cosodrt.models import registry, weights
 from cosodrt.models.checkpoints import State, load_strictly
-from cosodrt.models.slim import SlimHead
+from cosodrt.models.coegnet.slim_head import SlimHead
+from cosodrt.models.vgg import read_vgg16
 from cosodrt.training import imagenet, losses
 from cosodrt.training.features import Features
 from cosodrt.training.hardware import Batch
@@ -32,7 +32,7 @@ class HeadTask(Task):
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        settings, model = job.settings, catalog.find(job.settings.model)
+        settings, model = job.settings, registry.find(job.settings.model)
         assert model.backbone is not None
         if settings.weights:
             state = weights.read_state(settings.weights, model.weights)
@@ -76,7 +76,7 @@ class SlimTask(HeadTask):
     head = SlimHead
 
     def read_backbone(self, file: Path) -> nn.Module:
-        return weights.read_vgg16(file)
+        return read_vgg16(file)
 
     def _logits(self, batch: Batch, features: Features) -> Tensor:
         taps, mixed = features(batch), self.hardware.mixes_wide_kernels(batch)

@@ -1,7 +1,7 @@
 """One run, from folders of images and masks to a file of weights."""
 
 import logging
-from collections.abc import Callable
+import pkgutil
 from contextlib import nullcontext
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -10,27 +10,18 @@ import torch
 
 from cosodrt import __version__
 from cosodrt.errors import DeviceError, InputError
-from cosodrt.files import sha256
-from cosodrt.ownership import check_spares_inputs
-from cosodrt.runtime.resources import limit_library_threads
+from cosodrt.io.files import sha256
+from cosodrt.io.ownership import check_spares_inputs
+from cosodrt.system.resources import limit_library_threads
 from cosodrt.training import pairs
 from cosodrt.training.boxes import read_boxes
-from cosodrt.training.group_task import GroupTask
 from cosodrt.training.hardware import Hardware
-from cosodrt.training.heads import SlimTask
 from cosodrt.training.loop import Loop
-from cosodrt.training.networks import EGNetTask, SACNetTask
 from cosodrt.training.settings import Settings
-from cosodrt.training.task import Job, Scores, Split, Task
+from cosodrt.training.task import Job, Scores, Split
 from cosodrt.training.workspace import Workspace
 
 logger = logging.getLogger(__name__)
-_TASKS: dict[str, Callable[[Job], Task]] = {
-    "coeg-dino": GroupTask,
-    "coegnet-slim": SlimTask,
-    "egnet": EGNetTask,
-    "sacnet": SACNetTask,
-}
 
 
 def train(
@@ -47,7 +38,7 @@ def train(
 ) -> list[Scores]:
     """Train, or resume, and write `output` after each epoch. Gives each epoch's loss and validation scores.
 
-    Shrunk images and features go to `cache` and stay there. Without one they go when the run is done.
+    Downscaled images and features go to `cache` and stay there. Without one they go when the run is done.
     """
     limit_library_threads()
     hardware = Hardware.choose(device, precision)
@@ -73,7 +64,7 @@ def train(
         try:
             with torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(settings.seed)
-                return Loop(_TASKS[settings.model](job), workspace).run()
+                return Loop(pkgutil.resolve_name(settings.defaults.task)(job), workspace).run()
         except torch.OutOfMemoryError as error:
             raise DeviceError(
                 "PyTorch ran out of GPU memory. Lower --batch and raise --accumulate, or lower --size."

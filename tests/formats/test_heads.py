@@ -7,13 +7,14 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from cosodrt import catalog, sample
+from cosodrt import sample
+from cosodrt.models import registry
 
 
 @pytest.fixture
 def plain_head(tmp_path):
     shapes = json.loads(Path(__file__).with_name("group-head-1.json").read_text())
-    state = load_file(catalog.find("coeg-dino").head)
+    state = load_file(registry.find("coeg-dino").head)
     save_file({name: state[name].view(shape) for name, shape in shapes.items()}, tmp_path / "plain.safetensors")
     return tmp_path / "plain.safetensors"
 
@@ -35,4 +36,7 @@ def test_fine_tuning_keeps_what_it_knew(cli, plain_head, tmp_path):
     before, after = load_file(plain_head), load_file(tmp_path / "tuned")
     for name in [name for name in before if name.endswith(("weight", "bias", "centre"))]:
         torch.testing.assert_close(after[name], before[name].float())
-    assert max(after[name].abs().max() for name in ("kinship.2.weight", "unfold.2.weight", "sharpen.0.weight")) < 1e-6
+    assert (
+        max(after[name].abs().max() for name in ("class_hint.2.weight", "spread_detail.2.weight", "sharpen.0.weight"))
+        < 1e-6
+    )

@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cosodrt.catalog import MODELS
+from cosodrt.bundle.manifest import Grouping
 from cosodrt.images import opencv
-from cosodrt.manifest import Grouping
+from cosodrt.models.registry import MODELS
 from cosodrt.runtime import pca
 from cosodrt.runtime.arrays import resample, unit_length
 
@@ -88,7 +88,7 @@ def test_two_equally_common_objects_are_ambiguous(objects, ambiguous, centre):
 
 
 def two_kinds(counts):
-    """Objects so alike that the axis lies between them, and neither loses to the rival."""
+    """Objects so alike that the axis lies between them, and neither loses to the second component."""
     descriptors, saliency, directions = group(0, [(1,)] * counts[0] + [(2,)] * counts[1])
     descriptors[:, 0] += directions[0]
     return unit_length(np, descriptors), saliency
