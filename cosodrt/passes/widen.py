@@ -47,6 +47,7 @@ def widened(path: Path, path_sha256: str) -> Path | bytes:
             return copy
     graph = widen(path.read_bytes())
     try:
+        cache.folder("widened")
         write_atomically(copy, graph)
         write_atomically(checksum, hashlib.sha256(graph).hexdigest().encode())
     except OSError:

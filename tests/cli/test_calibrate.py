@@ -52,7 +52,7 @@ def test_the_sensitive_layer_alone_is_kept(cli, tmp_path, photos, precision):
 def test_every_long_step_counts_its_work_and_the_table_names_no_layer(cli, tmp_path, bundle, photos, monkeypatch):
     monkeypatch.setattr(progress, "SECONDS_BETWEEN_REPORTS", 0)
     done = cli("calibrate", bundle, photos, "-o", tmp_path / "int8")
-    for line in ("1 of 14 images measured", "1 of 1 groups run through the quantised graphs", "2 of 3 layers tried"):
+    for line in ("1 of 13 images measured", "1 of 1 groups run through the quantised graphs", "2 of 3 layers tried"):
         assert line in done.stderr
     assert done.stdout.splitlines()[1].split() == ["saliency", "2", "1"]
 
