@@ -3,7 +3,7 @@
     python tools/bench_sacnet_builds.py 256 400 800
 
 The weights are random, which does not matter to a build. Loading an engine compiles its kernels, on the
-GPU's machine; that is not timed here. `cosodrt.export.recurrence.check_unrolling` rests on these trials.
+GPU's machine; that is not timed here. `cosodrt.export.tracing.check_unrolling` rests on these trials.
 """
 
 import argparse

@@ -1,72 +1,82 @@
-"""Which layers of a graph may be quantised."""
+"""Finding the layers of a graph that can be quantised."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import onnx
-from onnx import TensorProto, numpy_helper
+import onnx_ir as ir
 
-from cosodrt.export.half import to_half
+from cosodrt.export.half import half_nodes
+from cosodrt.passes.editing import HALF, inputs_of
+from cosodrt.passes.tensor_types import InferTypes
 
-_CHANNELS = 16  # 8-bit tensor cores work on multiples of this
+_CHANNEL_MULTIPLE = 16  # 8-bit tensor cores work on multiples of this many channels.
 
 
 @dataclass(frozen=True, eq=False)
 class Layer:
-    """A convolution, or a product with a matrix of weights."""
+    """A convolution, or a matrix product with stored weights."""
 
     name: str
-    """For people: the module that it came from, where the graph tells."""
-    index: int
-    """Its place among the graph's nodes."""
-    node: onnx.NodeProto
-    weight: np.ndarray
-
-    @property
-    def input(self) -> str:
-        return self.node.input[0]
-
-    @property
-    def is_product(self) -> bool:
-        return self.node.op_type == "MatMul"
+    """The name that reports show. It is that of the PyTorch module, if the graph reveals it."""
+    input: str
+    """The name of the tensor that the layer reads."""
+    output: str
+    """The name of the layer's result, by which passes find the layer."""
+    is_matmul: bool
+    weight: ir.TensorProtocol
 
     @property
     def fan_in(self) -> int:
-        """Multiply-adds for each element of its output."""
-        return len(self.weight) if self.is_product else self.weight[0].size
+        """The number of multiply-adds for each element of the layer's result."""
+        shape = self.weight.shape.numpy()
+        return shape[0] if self.is_matmul else int(np.prod(shape[1:]))
 
 
-def _weighted(graph: onnx.GraphProto) -> Iterator[tuple[int, onnx.NodeProto, TensorProto]]:
-    weights = {weight.name: weight for weight in graph.initializer}
-    for index, node in enumerate(graph.node):
-        if node.op_type in ("Conv", "MatMul") and node.input[0] not in weights and node.input[1] in weights:
-            yield index, node, weights[node.input[1]]
+def _quantisable_weight(node: ir.Node) -> ir.TensorProtocol | None:
+    """Return a node's weights if TensorRT has 8-bit kernels for such a node, and otherwise None."""
+    if node.op_type not in ("Conv", "MatMul") or node.attributes.get_int("group", 1) > 1:
+        return None
+    source, weight = inputs_of(node)[:2]
+    if source.is_initializer() or weight.const_value is None:
+        return None
+    shape, rank = weight.const_value.shape.numpy(), 2 if node.op_type == "MatMul" else 4
+    suitable = len(shape) == rank and all(channels % _CHANNEL_MULTIPLE == 0 for channels in shape[:2])
+    return weight.const_value if suitable else None
 
 
-def _suits(node: onnx.NodeProto, weight: TensorProto) -> bool:
-    grouped = any(attribute.name == "group" and attribute.i > 1 for attribute in node.attribute)
-    plain = len(weight.dims) == (2 if node.op_type == "MatMul" else 4) and not grouped
-    return plain and all(channels % _CHANNELS == 0 for channels in weight.dims[:2])
-
-
-def _name(graph: onnx.GraphProto, node: onnx.NodeProto) -> str:
-    """Exporters rename a weight that they transpose or fold, but leave its bias its name."""
-    added = (
-        name for other in graph.node if other.op_type == "Add" and node.output[0] in other.input for name in other.input
-    )
-    for name in (*node.input[1:], *added):
-        module, _, kind = name.removesuffix(".fp16").rpartition(".")
-        if kind in ("weight", "bias"):
+def _module_name(node: ir.Node) -> str:
+    """Guess the module that a node came from. Exporters rename a weight that they transpose, but not its bias."""
+    added = [value for reader in node.outputs[0].consumers() if reader.op_type == "Add" for value in inputs_of(reader)]
+    for value in (*inputs_of(node)[1:], *added):
+        module, _, parameter = str(value.name).removesuffix(".fp16").rpartition(".")
+        if parameter in ("weight", "bias"):
             return module
-    return node.name or node.output[0]
+    return node.name or str(node.outputs[0].name)
 
 
-def find_layers(model: onnx.ModelProto, is_half: bool) -> list[Layer]:
-    """Only what FP16 export narrows qualifies. That leaves out the recurrence and all that reads its sums."""
-    narrowed = _weighted((model if is_half else to_half(model)).graph)
-    return [
-        Layer(_name(model.graph, node), index, node, numpy_helper.to_array(weight))
-        for (index, node, weight), (_, _, twin) in zip(_weighted(model.graph), narrowed, strict=True)
-        if twin.data_type == TensorProto.FLOAT16 and _suits(node, weight)
-    ]
+def _results_that_fp16_allows(model: ir.Model) -> set[str | None]:
+    typed = InferTypes()(model.clone()).model
+    return {node.outputs[0].name for node in half_nodes(typed.graph)}
+
+
+def find_layers(model: ir.Model, is_half: bool) -> list[Layer]:
+    """List the layers that can be quantised.
+
+    What must stay FP32 in an FP16 graph is never quantised. That excludes SAC-Net's recurrence and the layers that
+    read its sums.
+
+    Args:
+        model: One of a bundle's networks.
+        is_half: Whether it is FP16. If it is FP32, the FP16 policy tells which layers would have been converted.
+
+    Returns:
+        The layers, in the order in which they run.
+    """
+    allowed = set() if is_half else _results_that_fp16_allows(model)
+    layers = []
+    for node in model.graph:
+        weight, output = _quantisable_weight(node), str(node.outputs[0].name)
+        if weight is not None and (weight.dtype == HALF or output in allowed):
+            source = str(inputs_of(node)[0].name)
+            layers.append(Layer(_module_name(node), source, output, node.op_type == "MatMul", weight))
+    return layers

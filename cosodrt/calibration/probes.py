@@ -1,70 +1,57 @@
-"""The ranges and the work of a graph's layers."""
+"""Running a network on the CPU, and measuring the range and the work of its layers meanwhile."""
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-import onnx
-from onnx import NodeProto, TensorProto, helper, numpy_helper
+import onnx_ir as ir
 
 from cosodrt.bundle.manifest import Network
 from cosodrt.calibration.layers import Layer
-from cosodrt.calibration.qdq import rebuild
-from cosodrt.passes.widen import widen
+from cosodrt.passes.add_probes import AddProbes, probe_names
+from cosodrt.passes.editing import rewrite
+from cosodrt.passes.widen import Widen
 from cosodrt.runtime.backends.onnx_runtime import CpuRunner, cpu_session
 from cosodrt.runtime.protocols import Array, Tensors
 
 
-def cpu_runner(model: onnx.ModelProto, network: Network) -> CpuRunner:
-    """Runs a graph as the CPU back end would from a bundle."""
-    return CpuRunner(cpu_session(widen(model.SerializeToString())), network)
+def cpu_runner(model: ir.Model, network: Network, *passes: ir.passes.InPlacePass) -> CpuRunner:
+    """Return a runner for a copy of `model` after `passes`. It computes in FP32, as the CPU back end does.
 
-
-def _chain(source: str, result: str, *steps: tuple[str, Sequence[str], dict[str, int]]) -> list[NodeProto]:
-    """Operators in a row, each with its further inputs and its attributes."""
-    names = [source, *(f"{result}.{step}" for step in range(1, len(steps))), result]
-    return [
-        helper.make_node(operator, [names[step], *others], [names[step + 1]], **attributes)  # type: ignore[arg-type]
-        for step, (operator, others, attributes) in enumerate(steps)
-    ]
-
-
-def _integers(name: str, *values: int) -> TensorProto:
-    return numpy_helper.from_array(np.array(values, np.int64), name)
+    `network` is the model's entry in the manifest.
+    """
+    return CpuRunner(cpu_session(rewrite(model, *passes, Widen()).SerializeToString()), network)
 
 
 class Probe:
-    """A runner that watches its layers while the real pipeline runs it.
+    """A runner that measures a network's layers while the real pipeline uses it.
 
     The statistics are reduced inside the graph, so memory does not grow with the number of images or layers.
+
+    Args:
+        model: The network, which does not change.
+        layers: The layers to measure.
+        network: The model's entry in the manifest.
     """
 
     max_batch = 1
 
-    def __init__(self, model: onnx.ModelProto, layers: Sequence[Layer], network: Network) -> None:
-        self._names = {layer: (f"probe.{layer.index}.peak", f"probe.{layer.index}.size") for layer in layers}
-        nodes, constants = list(model.graph.node), [_integers("probe.rows", 0)]
-        for layer, (peak, size) in self._names.items():
-            if layer.is_product:
-                constants.append(_integers(f"{peak}.shape", -1, layer.fan_in))
-                steps = [("Reshape", [f"{peak}.shape"], {}), ("ReduceMax", ["probe.rows"], {"keepdims": 0})]
-            else:
-                steps = [("ReduceMax", [], {"keepdims": 0})]
-            nodes += _chain(layer.input, peak, ("Abs", [], {}), *steps)
-            nodes += _chain(layer.node.output[0], size, ("Size", [], {}), ("Cast", [], {"to": TensorProto.FLOAT}))
+    def __init__(self, model: ir.Model, layers: Sequence[Layer], network: Network) -> None:
+        self._names = {layer: probe_names(layer.output) for layer in layers}
         self._largest: Tensors = {name: np.float32(0) for names in self._names.values() for name in names}
-        self._runner = cpu_runner(rebuild(model, nodes, constants, list(self._largest)), network)
+        self._runner = cpu_runner(model, network, AddProbes({layer.output for layer in layers}))
         self.inputs, self.outputs = self._runner.inputs, self._runner.outputs
         self._runner.outputs += tuple(self._largest)
 
     def run(self, inputs: Mapping[str, Array]) -> Tensors:
+        """Run the network on one image, update the statistics, and return the network's own outputs."""
         results = self._runner.run(inputs)
         self._largest = {name: np.maximum(so_far, results.pop(name)) for name, so_far in self._largest.items()}
         return results
 
-    def peaks(self) -> dict[Layer, np.ndarray]:
-        """The largest magnitudes that reached each layer."""
-        return {layer: self._largest[peak] for layer, (peak, _) in self._names.items()}
+    def ranges(self) -> dict[Layer, np.ndarray]:
+        """Return the largest magnitude that has reached each layer so far. A matrix product has one per channel."""
+        return {layer: self._largest[name] for layer, (name, _) in self._names.items()}
 
     def work(self) -> dict[Layer, float]:
-        """Each layer's multiply-adds for one image."""
+        """Return each layer's multiply-adds for one image."""
         return {layer: float(self._largest[size]) * layer.fan_in for layer, (_, size) in self._names.items()}

@@ -1,6 +1,7 @@
-"""How much each layer alone harms a model's outputs when it is quantised.
+"""Measuring how much a model's outputs change when a single layer is quantised.
 
-A layer's own error is no guide: DINOv2 magnifies that of its first block twentyfold on some photographs.
+The error in the layer's own result is no guide to this. On some photographs, DINOv2 magnifies the error of its first
+block twentyfold.
 """
 
 from collections.abc import Mapping
@@ -10,18 +11,26 @@ import numpy as np
 from cosodrt.bundle.manifest import Network
 from cosodrt.calibration.layers import Layer
 from cosodrt.calibration.probes import cpu_runner
-from cosodrt.calibration.qdq import Pairs
+from cosodrt.calibration.quantiser import Quantiser
 from cosodrt.runtime.reference import relative_error
 from cosodrt.runtime.stages import Stages
 from cosodrt.system import progress
 
 
-def harms(
-    original: Stages, networks: Mapping[str, Network], pairs: Mapping[str, Pairs], image: np.ndarray
+def sensitivities(
+    original: Stages, networks: Mapping[str, Network], quantisers: Mapping[str, Quantiser], image: np.ndarray
 ) -> dict[Layer, float]:
-    """Each layer's share of an output's squared error, which about adds up over layers, summed over the outputs.
+    """Run the model once for each layer, with only that layer quantised.
 
-    The frames are one group, and keep the original's axis.
+    Args:
+        original: The stages of the model before quantisation.
+        networks: The manifest's entry for each network to examine, by name.
+        quantisers: The quantiser of each of those networks.
+        image: N×H×W×3 uint8 frames of one group. Every run uses the principal axis that the original finds in them.
+
+    Returns:
+        The sensitivity of each layer. Squared errors roughly add up over layers, so each layer has a share of each
+        output's squared error. Its sensitivity is the sum of its shares over all the outputs.
     """
     encoded = original.encode(image)
     axis = original.fit([(encoded["descriptors"], encoded["weights"])].copy) if original.method.grouping else None
@@ -29,12 +38,12 @@ def harms(
     outputs = [name for network in networks.values() for name in network.outputs]
 
     def errors(name: str, layer: Layer) -> list[float]:
-        runner = cpu_runner(pairs[name].splice([layer]), networks[name])
+        runner = cpu_runner(quantisers[name].model, networks[name], quantisers[name].pass_for([layer]))
         stages = Stages(original.method, original.runners | {name: runner}, original.device)
         found = stages.decode(stages.encode(image), axis)
         return [np.square(relative_error(found[output], exact[output])).sum() for output in outputs]
 
-    layers = [(name, layer) for name in networks for layer in pairs[name].layers]
+    layers = [(name, layer) for name in networks for layer in quantisers[name].layers]
     rows = {layer: errors(name, layer) for name, layer in progress.counted(layers, len(layers), "layers tried")}
     table = np.array(list(rows.values()))
     return dict(zip(rows, (table / (table.sum(0) + 1e-30)).sum(1).tolist(), strict=True))

@@ -18,19 +18,20 @@ def calibrate(
     paths: options.Images,
     out: Annotated[Path, Option("--out", "-o", metavar="BUNDLE2", help="The folder to write.")],
     precision: Annotated[Literal["int8", "fp8"], Option(help="FP8 needs an Ada or Hopper GPU, or newer.")] = "int8",
-    tolerance: Annotated[float, Option(help="The most that S may change against the original's maps.")] = 0.005,
-    max_images: Annotated[int, Option(min=4, help="Use a sample of this many, if there are more.")] = 96,
+    tolerance: Annotated[float, Option(help="The largest accepted change in the maps' S-measure.")] = 0.005,
+    max_images: Annotated[int, Option(min=4, help="If there are more images, use a sample of this many.")] = 96,
     ranking: options.Ranking = None,
     crf: options.Crf = None,
     bit_depth: options.BitDepth = None,
     threads: options.Threads = None,
     as_json: options.Json = False,
 ) -> None:
-    """Quantise a bundle on unlabelled images, keeping sensitive layers as they are. Runs on the CPU.
+    """Quantise a bundle to INT8 or FP8, using unlabelled images. It runs on the CPU.
 
-    The ranking and CRF switches apply while the loss is measured; the new bundle keeps the original's.
+    The most sensitive layers stay in the original precision. --ranking and --crf apply only while the loss is measured,
+    and the new bundle keeps the original's refinement.
     """
-    for module in ("onnx", "onnxruntime.quantization"):
+    for module in ("onnx_ir", "onnxruntime"):
         extras.require(module, "cpu", "Calibrating")
     from cosodrt.batch.groups import find_groups
     from cosodrt.bundle.folder import open_bundle
@@ -41,24 +42,25 @@ def calibrate(
     with console.progress(f"Calibrating {source.manifest.model}", None):
         report = calibrator.calibrate(source, find_groups(paths, out), out, settings)
     networks, split, loss = report.manifest.networks, report.split, report.loss
+    validation_images = sampling.count_images(split.validation)
     console.say(
-        f"Wrote {out}: {report.manifest.model} in {precision}, for {report.work:.0%} of the work that could be. "
-        f"On {sampling.count(split.checks)} {'held-out' if split.held_out else 'calibration'} images, S against the "
-        f"original's maps changes by {loss.s:.4f}, and the maps by {loss.mae:.4f}."
+        f"Wrote {out}: {report.manifest.model} with {report.quantised_work:.0%} of its quantisable work in "
+        f"{precision}. On {validation_images} {'held-out' if split.held_out else 'calibration'} images, the S-measure "
+        f"against the original's maps changes by {loss.s:.4f}, and the maps differ by {loss.mae:.4f} on average."
     )
     if as_json:
         console.print_json(
             {
                 "bundle": str(out),
                 "precision": precision,
-                "range_images": sampling.count(split.ranges),
-                "check_images": sampling.count(split.checks),
+                "range_images": sampling.count_images(split.calibration),
+                "check_images": validation_images,
                 "held_out": split.held_out,
                 "loss": loss._asdict(),
                 "tolerance": tolerance,
-                "quantised_work": report.work,
+                "quantised_work": report.quantised_work,
                 "networks": {
-                    name: {"quantised": report.layers[name], "sensitive": network.sensitive}
+                    name: {"quantised": report.quantised_layers[name], "sensitive": network.sensitive}
                     for name, network in networks.items()
                 },
             }
@@ -66,5 +68,5 @@ def calibrate(
     else:
         console.print_table(
             ("network", f"{precision} layers", f"kept in {source.manifest.precision}"),
-            ((name, str(report.layers[name]), str(len(networks[name].sensitive))) for name in networks),
+            ((name, str(report.quantised_layers[name]), str(len(networks[name].sensitive))) for name in networks),
         )

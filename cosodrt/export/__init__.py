@@ -1,1 +1,1 @@
-"""PyTorch to typed ONNX bundles."""
+"""Exporting PyTorch networks as bundles of strongly typed ONNX graphs."""

@@ -16,9 +16,8 @@ from cosodrt.bundle.manifest import File, Manifest, Method, Network, TensorSpec
 from cosodrt.errors import NumericalError
 from cosodrt.export import onnx_prior
 from cosodrt.export.half import to_half
-from cosodrt.export.recurrence import check_unrolling
 from cosodrt.export.rounding import rounding_runner
-from cosodrt.export.tracing import trace
+from cosodrt.export.tracing import check_unrolling, trace
 from cosodrt.models.assembly import Assembly, Part, assemble
 from cosodrt.models.coegnet.onnx_prior import OnnxPrior
 from cosodrt.models.recipe import Recipe

@@ -1,54 +1,33 @@
-"""A user's ONNX saliency model, wrapped to take the runtime's frames and give logits."""
+"""Turning a user's ONNX saliency model into a bundle's saliency network."""
 
-import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
 
 from cosodrt.errors import WeightsError, first_line
-from cosodrt.export.tracing import IR_VERSION, OPSET
 from cosodrt.models.coegnet.onnx_prior import EPSILON, OnnxPrior
+from cosodrt.passes.conventions import OPSET
+from cosodrt.passes.editing import rewrite
+from cosodrt.passes.tensor_types import ForgetTypes
+from cosodrt.passes.wrap_prior import WrapPrior
 
 
 def convert(prior: OnnxPrior) -> onnx.ModelProto:
-    """The user's graph at the bundle's opset, with names that cannot clash with the wrapper's."""
+    """Return the user's model at the bundle's opset, with names that cannot clash with those that `wrap` adds."""
     try:
-        model = onnx.compose.add_prefix(onnx.version_converter.convert_version(prior.model, OPSET), "user/")
-    except Exception as error:  # the converter's C++ assertions arrive as several types
+        return onnx.compose.add_prefix(onnx.version_converter.convert_version(prior.model, OPSET), "user/")
+    except Exception as error:  # The converter's C++ assertions arrive as several types.
         raise WeightsError(
             f"{prior.path} cannot be converted to opset {OPSET} ({first_line(error)}). Export it with opset {OPSET}."
         ) from error
-    stored = {tensor.name for tensor in model.graph.initializer}
-    inputs = [value for value in model.graph.input if value.name not in stored]
-    del model.graph.input[:]
-    model.graph.input.extend(inputs)
-    return model
 
 
 def wrap(model: onnx.ModelProto, prior: OnnxPrior) -> onnx.ModelProto:
-    """The wrapper computes in FP32, whatever the precision inside."""
-    graph, node, shape = model.graph, helper.make_node, [prior.batch or "batch", *prior.size]
-    constants: dict[str, np.ndarray] = {
-        "white": np.array(255, np.float32),
-        "below": np.array(EPSILON, np.float32),
-        "above": np.array(1 + EPSILON, np.float32),
-        "shape": np.array([-1, *prior.size], np.int64),
-    }
-    nodes = [
-        node("Cast", ["image"], ["floats"], to=TensorProto.FLOAT),
-        node("Transpose", ["floats"], ["planes"], perm=(0, 3, 1, 2)),
-        node("Div", ["planes", "white"], [graph.input[0].name]),
-        *graph.node,
-        node("Reshape", [graph.output[0].name, "shape"], ["saliency"]),
-        node("Add", ["saliency", "below"], ["for"]),
-        node("Sub", ["above", "saliency"], ["against"]),
-        node("Div", ["for", "against"], ["odds"]),
-        node("Log", ["odds"], ["prior"]),
-    ]
-    wrapped = helper.make_graph(
-        nodes,
-        "saliency",
-        [helper.make_tensor_value_info("image", TensorProto.UINT8, [*shape, 3])],
-        [helper.make_tensor_value_info("prior", TensorProto.FLOAT, shape)],
-        [*graph.initializer, *(numpy_helper.from_array(value, name) for name, value in constants.items())],
-    )
-    return helper.make_model(wrapped, opset_imports=model.opset_import, ir_version=IR_VERSION)
+    """Make a converted model take the runtime's uint8 frames and give logits.
+
+    Args:
+        model: The result of `convert`, in FP32 or after `to_half`. It does not change.
+        prior: The user's model, which gives the batch and the size.
+
+    Returns:
+        A copy with the input `image` and the output `prior`. The steps that were added compute in FP32.
+    """
+    return rewrite(model, WrapPrior(prior.batch, prior.size, EPSILON), ForgetTypes())

@@ -1,6 +1,5 @@
-"""A PyTorch module to an FP32 ONNX graph with a dynamic batch."""
+"""Tracing a PyTorch module into an FP32 ONNX graph with a dynamic batch."""
 
-import copy
 import gc
 import logging
 import warnings
@@ -8,19 +7,26 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import onnx
+import onnx_ir as ir
 import torch
 from torch import Tensor, nn
 
 from cosodrt.errors import InputError
-from cosodrt.export.recurrence import write_out
+from cosodrt.passes.cast_first import CastFirst
+from cosodrt.passes.clear_metadata import ClearMetadata
+from cosodrt.passes.conventions import IR_VERSION, OPSET
+from cosodrt.passes.editing import rewrite
+from cosodrt.passes.expand_recurrence import ExpandRecurrence
 
-OPSET = 19  # the first with FP16 and FP8 Q/DQ; TensorRT 10.3 parses up to 20
-IR_VERSION = 9  # that of opset 19; JetPack 6's ONNX Runtime reads up to 10
+logger = logging.getLogger(__name__)
+
+_SLOW_TO_UNROLL = 100
+"""From this many steps on, TensorRT is slow to build an unrolled recurrence. See docs/sacnet.md."""
 
 
 @contextmanager
 def _collector_paused() -> Iterator[None]:
-    """The exporter makes millions of small objects, and searching them for cycles is a sixth of its time."""
+    """Pause the garbage collector. Searching the exporter's millions of objects for cycles is a sixth of its time."""
     enabled = gc.isenabled()
     gc.disable()
     try:
@@ -33,21 +39,29 @@ def _collector_paused() -> Iterator[None]:
 def trace(
     module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[str], scan: str = "scan"
 ) -> onnx.ModelProto:
-    """`inputs` are examples with a batch of two or more, in the order of `forward`'s arguments.
+    """Export a module as an ONNX model of standard operators.
 
-    `scan` is the form that SAC-Net's recurrence takes, if the module has one: "scan" or "unrolled".
+    Args:
+        module: The network, in evaluation mode.
+        inputs: An example of each input by name, in the order of `forward`'s arguments, with a batch of two or more.
+        outputs: The names to give to the outputs.
+        scan: The form that SAC-Net's recurrence takes, if the module has one: "scan" or "unrolled".
+
+    Returns:
+        The FP32 model, in which the first axis of every input is dynamic.
     """
     if scan not in ("scan", "unrolled"):
         raise InputError(f"The recurrence cannot be exported as {scan!r}. Choose scan or unrolled.")
-    model = capture(module, inputs, outputs)
-    write_out(model, unrolled=scan == "unrolled")
-    return model
+    return rewrite(capture(module, inputs, outputs), ExpandRecurrence(unrolled=scan == "unrolled"))
 
 
-def capture(module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[str]) -> onnx.ModelProto:
-    """The slow half of `trace`, which leaves each recurrence as one node that no runtime knows."""
-    for chatty in ("torch.onnx", "onnxscript", "onnx_ir"):
-        logging.getLogger(chatty).setLevel(logging.ERROR)
+def capture(module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[str]) -> ir.Model:
+    """Run PyTorch's exporter, which is the slow part of `trace` and takes the same arguments.
+
+    In the model that is returned, each recurrence is still a single node that no runtime knows.
+    """
+    for library in ("torch.onnx", "onnxscript", "onnx_ir"):
+        logging.getLogger(library).setLevel(logging.ERROR)
     batch = torch.export.Dim("batch")
     with warnings.catch_warnings(), _collector_paused():
         warnings.simplefilter("ignore")
@@ -62,32 +76,21 @@ def capture(module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[s
             verbose=False,
         )
     assert program is not None
-    model = program.model_proto
-    model.ir_version = IR_VERSION
-    _forget_origin(model.graph)
-    _cast_first(model.graph)
-    return model
+    program.model.ir_version = IR_VERSION
+    return ir.passes.Sequential(ClearMetadata(), CastFirst())(program.model).model
 
 
-def _cast_first(graph: onnx.GraphProto) -> None:
-    """TensorRT 10 lets only a Cast read a uint8 input, so the batch's length is taken from the cast's result."""
-    for value in graph.input:
-        readers = [node for node in graph.node if value.name in node.input]
-        if value.type.tensor_type.elem_type == onnx.TensorProto.UINT8 and len(readers) > 1:
-            cast = copy.deepcopy(next(node for node in readers if node.op_type == "Cast"))
-            for node in readers:
-                if node.op_type == "Shape":
-                    node.input[0] = cast.output[0]
-            graph.node.remove(cast)
-            graph.node.insert(0, cast)
+def check_unrolling(size: int) -> None:
+    """Warn if TensorRT would take impractically long to build SAC-Net unrolled for images whose longer side is `size`.
 
-
-def _forget_origin(graph: onnx.GraphProto) -> None:
-    """Drop the exporter's notes: their stack traces name folders of this machine."""
-    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
-        part.ClearField("metadata_props")
-        part.ClearField("doc_string")
-    for node in graph.node:
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                _forget_origin(attribute.g)
+    The longest recurrence has one step for every four pixels of that side.
+    """
+    if (steps := size // 4) >= _SLOW_TO_UNROLL:
+        logger.warning(
+            "At %d×%d, --scan unrolled writes out two chains of about %d steps. TensorRT takes about four "
+            "times as long to build that as a Scan, and compiling such a chain for the GPU may not finish "
+            "in a practical time. Use --scan scan, or a smaller --size.",
+            size,
+            size,
+            steps,
+        )

@@ -1,54 +1,37 @@
-"""An FP16 graph as FP32, for CPUs, where half arithmetic is slow."""
+"""Converting an FP16 graph to FP32, for CPUs, where FP16 arithmetic is slow."""
 
-import hashlib
-from contextlib import suppress
-from pathlib import Path
+import onnx_ir as ir
 
-import numpy as np
-
-from cosodrt.io import cache
-from cosodrt.io.files import sha256, write_atomically
-from cosodrt.system import extras
+from cosodrt.passes.editing import FLOAT, HALF, as_float, set_dtype, values_of
 
 
-def widen(serialised: bytes) -> bytes:
-    onnx = extras.require("onnx", "cpu", "Running an FP16 bundle on the CPU")
-    half, full = onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT
-    model = onnx.load_from_string(serialised)
-    graphs = [model.graph]
-    for graph in graphs:
-        attributes = [(node, attribute) for node in graph.node for attribute in node.attribute]
-        graphs += [attribute.g for _, attribute in attributes if attribute.HasField("g")]
-        for tensor in (
-            *graph.initializer,
-            *(attribute.t for _, attribute in attributes if attribute.HasField("t")),
-        ):
-            if tensor.data_type == half:
-                values = onnx.numpy_helper.to_array(tensor).astype(np.float32)
-                tensor.CopyFrom(onnx.numpy_helper.from_array(values, tensor.name))
-        for node, attribute in attributes:
-            if node.op_type == "Cast" and attribute.name == "to" and attribute.i == half:
-                attribute.i = full
-        for value in (*graph.input, *graph.output, *graph.value_info):
-            if value.type.tensor_type.elem_type == half:
-                value.type.tensor_type.elem_type = full
-    return model.SerializeToString()
+def _widened(node: ir.Node, attribute: ir.Attr) -> ir.Attr | None:
+    """Return the FP32 form of an attribute that holds or names FP16, and None for any other."""
+    if attribute.type == ir.AttributeType.TENSOR and attribute.as_tensor().dtype == HALF:
+        return ir.AttrTensor(attribute.name, as_float(attribute.as_tensor()))
+    if node.op_type == "Cast" and attribute.name == "to" and attribute.as_int() == HALF:
+        return ir.AttrInt64("to", FLOAT)
+    return None
 
 
-def widened(path: Path, path_sha256: str) -> Path | bytes:
-    """Return the graph's FP32 copy in the cache, which is made on first use, and again if it has been damaged.
+class Widen(ir.passes.InPlacePass):
+    """Replace FP16 by FP32 throughout a model.
 
-    If the cache cannot be written, the copy is returned in memory.
+    Requires: a model without functions, as every graph of a bundle is.
+    Guarantees: no input, output, weight, constant or Cast is FP16, in nested bodies either. Weights keep their values.
     """
-    copy = cache.root() / "widened" / f"{path_sha256}.onnx"
-    checksum = copy.with_suffix(".sha256")
-    with suppress(OSError):
-        if checksum.read_bytes() == sha256(copy).encode():
-            return copy
-    graph = widen(path.read_bytes())
-    try:
-        write_atomically(copy, graph)
-        write_atomically(checksum, hashlib.sha256(graph).hexdigest().encode())
-    except OSError:
-        return graph
-    return copy
+
+    def call(self, model: ir.Model) -> ir.passes.PassResult:
+        modified = False
+        for graph in model.graphs():
+            for value in values_of(graph):
+                if value.const_value is not None and value.const_value.dtype == HALF:
+                    value.const_value, modified = as_float(value.const_value), True
+                if value.dtype == HALF:
+                    set_dtype(value, FLOAT)
+                    modified = True
+            for node in graph:
+                for attribute in list(node.attributes.values()):
+                    if widened := _widened(node, attribute):
+                        node.attributes[attribute.name], modified = widened, True
+        return ir.passes.PassResult(model, modified)

@@ -24,7 +24,7 @@ CLOSED_APIS = "shared-memory,model-repository,logging,trace"
 """Triton's interfaces that change the server or map its memory. A random key locks them."""
 
 # NumPy 1.26, as beside the Triton that the tests run; CuPy 14 would need NumPy 2.
-_PACKAGES = ("numpy<2", "onnx>=1.17", "onnxruntime>=1.20", "opencv-python-headless>=4.10")
+_PACKAGES = ("numpy<2", "onnx>=1.17", "onnx-ir>=1.0", "onnxruntime>=1.20", "opencv-python-headless>=4.10")
 _GPU_PACKAGES = ("tensorrt-cu13>=10.3,<12", "cupy-cuda13x>=13.6,<14")
 _CRF_PACKAGES = ("pydensecrf2>=1.1", "scikit-image>=0.22")
 

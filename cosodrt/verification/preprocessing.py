@@ -4,12 +4,10 @@ A fault there and a wrong convolution both spoil the features. These checks tell
 """
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from cosodrt.bundle.folder import Bundle
-from cosodrt.passes.widen import widen
 from cosodrt.runtime.backends.onnx_runtime import cpu_session
 from cosodrt.runtime.frames import Frame, to_image
 from cosodrt.runtime.pipeline import Pipeline
@@ -19,9 +17,6 @@ from cosodrt.system import extras
 from cosodrt.verification import oracles
 from cosodrt.verification.checks import COLOUR_ORDER, FIRST_LAYER, RESIZE
 from cosodrt.verification.findings import Findings
-
-if TYPE_CHECKING:
-    import onnx
 
 Sample = Mapping[str, np.ndarray]
 """Every network's inputs and PyTorch's outputs for a colourful photograph or two, as in a bundle's reference."""
@@ -68,34 +63,13 @@ def _colour_ratio(runner: Runner, device: Device, sample: Sample) -> float:
     return float((errors[0] + _NOISE_FLOOR) / (errors[1] + _NOISE_FLOOR)) if np.isfinite(errors).all() else 1.0
 
 
-def front_end(model: "onnx.ModelProto") -> "onnx.ModelProto":
-    """The part of a graph that takes `image` to the first convolution, or to the quantiser before it."""
-    from onnx import TensorProto, helper
-
-    from cosodrt.export.half import with_graph
-
-    graph, pixels, end = model.graph, {"image"}, "image"
-    for node in graph.node:
-        if node.op_type != "Shape" and not pixels.isdisjoint(node.input):
-            if node.op_type in ("Conv", "QuantizeLinear"):
-                end = node.input[0]
-                break
-            pixels.update(filter(None, node.output))
-    nodes, needed = [helper.make_node("Cast", [end], ["front.end"], to=TensorProto.FLOAT)], {end}
-    for node in reversed(graph.node):
-        if not needed.isdisjoint(node.output):
-            nodes.insert(0, node)
-            needed.update(filter(None, node.input))
-    inputs, weights = ([part for part in parts if part.name in needed] for parts in (graph.input, graph.initializer))
-    output = helper.make_tensor_value_info("front.end", TensorProto.FLOAT, None)
-    return with_graph(model, helper.make_graph(nodes, "front", inputs, [output], weights))
-
-
 def _first_layer_error(bundle: Bundle, network: str, expected: np.ndarray) -> float:
-    import onnx
+    from cosodrt.passes.editing import rewrite
+    from cosodrt.passes.front_end import KeepFrontEnd
+    from cosodrt.passes.widen import Widen
 
-    front = front_end(onnx.load(bundle.path(bundle.network(network).file)))
-    session = cpu_session(widen(front.SerializeToString()))
+    front = rewrite(bundle.path(bundle.network(network).file).read_bytes(), KeepFrontEnd(), Widen())
+    session = cpu_session(front.SerializeToString())
     found = thinned(session.run(None, {"image": oracles.noise(bundle.manifest.size)[None]})[0])
     return float(relative_error(found, expected)[0]) if found.shape == expected.shape else np.inf
 
@@ -111,7 +85,7 @@ def check_preprocessing(bundle: Bundle, pipeline: Pipeline, sample: Sample, find
     known = [name for name in pipeline.stages.runners if first_layer_key(name) in sample]
     if not known or pipeline.backend == "torch":
         return
-    if not (extras.installed("onnx") and extras.installed("onnxruntime")):
+    if not (extras.installed("onnx_ir") and extras.installed("onnxruntime")):
         findings.notes.append("The first layer's input was not compared: that needs the 'cpu' extra.")
         return
     for name in known:

@@ -1,4 +1,4 @@
-"""A bundle small enough to calibrate in a moment, with one layer that 8 bits ruin."""
+"""A bundle small enough to calibrate in a moment, with one layer that is very sensitive to quantisation."""
 
 import numpy as np
 from onnx import TensorProto, helper
@@ -13,8 +13,11 @@ from tests.export.graphs import make_model, run
 SIZE = (32, 32)
 
 
-def small_graph(fragile=True):
-    """If `fragile`, one channel of layer b's input is a large constant, which b ignores but which sets its range."""
+def small_graph(sensitive=True):
+    """Build a saliency network with three layers that can be quantised: a, b and c.
+
+    If `sensitive`, one channel of b's input is a large constant. b ignores it, but it sets b's range.
+    """
     rng = np.random.default_rng(0)
     weights, nodes, source = {"white": np.float32(255), "grey": np.float32(0.5)}, [], "x"
     for name, (outputs, inputs) in {"stem": (16, 3), "a": (16, 16), "b": (16, 16), "c": (16, 16)}.items():
@@ -26,7 +29,7 @@ def small_graph(fragile=True):
         ]
         source = name
     weights["b.weight"][:, 0] = 0
-    weights["a.weight"][0], weights["a.bias"][0] = 0, 300 if fragile else 0
+    weights["a.weight"][0], weights["a.bias"][0] = 0, 300 if sensitive else 0
     weights["score"] = rng.normal(0, 4, (1, 16, 1, 1)).astype(np.float32)
     weights["axis"] = np.array([1], np.int64)
     nodes = [

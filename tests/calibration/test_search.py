@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cosodrt.batch.groups import Group
-from cosodrt.calibration.calibrator import fewest_kept
+from cosodrt.calibration.calibrator import fewest_excluded
 from cosodrt.calibration.loss import compare
-from cosodrt.calibration.sampling import count, split
+from cosodrt.calibration.sampling import count_images, split
 from cosodrt.evaluation.metrics import score
 
 
@@ -17,30 +17,34 @@ def groups_of(sizes):
 
 
 @given(st.lists(st.integers(1, 60), min_size=1, max_size=30).filter(lambda s: sum(s) >= 4), st.integers(4, 120))
-def test_a_split_never_mixes_groups_nor_shares_an_image_unless_it_says_so(sizes, most):
-    chosen = split(groups_of(sizes), most)
-    batches = chosen.ranges + chosen.checks if chosen.held_out else chosen.ranges
-    assert len({path for batch in batches for path in batch}) == count(batches) == min(sum(sizes), most)
-    assert all(len({path.parent for path in batch}) == 1 for batch in batches)
-    assert min(count(chosen.ranges), count(chosen.checks)) >= 4
-    assert chosen.held_out or count(batches) < 18
-    assert chosen == split(groups_of(sizes), most)
+def test_a_split_never_mixes_groups_nor_shares_an_image_unless_it_says_so(sizes, max_images):
+    chosen = split(groups_of(sizes), max_images)
+    subgroups = chosen.calibration + chosen.validation if chosen.held_out else chosen.calibration
+    assert (
+        len({path for subgroup in subgroups for path in subgroup})
+        == count_images(subgroups)
+        == min(sum(sizes), max_images)
+    )
+    assert all(len({path.parent for path in subgroup}) == 1 for subgroup in subgroups)
+    assert min(count_images(chosen.calibration), count_images(chosen.validation)) >= 4
+    assert chosen.held_out or count_images(subgroups) < 18
+    assert chosen == split(groups_of(sizes), max_images)
 
 
 def test_a_large_group_does_not_crowd_out_the_others():
     chosen = split(groups_of([6000, 6, 6, 6]), 96)
-    assert len({batch[0].parent for batch in chosen.ranges + chosen.checks}) == 4
-    assert (count(chosen.ranges), count(chosen.checks)) == (66, 30)
+    assert len({subgroup[0].parent for subgroup in chosen.calibration + chosen.validation}) == 4
+    assert (count_images(chosen.calibration), count_images(chosen.validation)) == (66, 30)
 
 
 @given(st.integers(1, 200), st.integers(0, 200), st.integers(0, 200))
-def test_the_search_ends_on_its_first_measured_pass_though_keeping_more_may_fail(layers, needed, failing):
+def test_the_search_ends_on_the_first_acceptable_trial_though_a_later_one_may_fail(layers, needed, failing):
     tried = []
-    passes = set(range(needed, layers + 1)) - {failing}
-    kept = fewest_kept(layers, lambda number: tried.append(number) or number in passes)
+    acceptable = set(range(needed, layers + 1)) - {failing}
+    excluded = fewest_excluded(layers, lambda number: tried.append(number) or number in acceptable)
     assert len(tried) <= 8
-    assert passes & set(tried) == {kept} - {None}
-    assert all(0 < gap < layers / 8 + 1 for gap in np.diff([*tried, *[layers] * (kept is None)]))
+    assert acceptable & set(tried) == {excluded} - {None}
+    assert all(0 < gap < layers / 8 + 1 for gap in np.diff([*tried, *[layers] * (excluded is None)]))
     assert (tried[0], tried[-1] < layers) == (0, True)
 
 
@@ -54,7 +58,7 @@ def test_the_loss_sees_a_missed_and_an_invented_object_but_not_faint_noise():
     assert compare(faint, empty).s < 0.001
 
 
-def test_the_loss_covers_a_doubtful_object_whichever_way_the_truth_lies():
+def test_the_loss_covers_an_uncertain_object_whether_or_not_the_true_mask_has_it():
     original = np.zeros((20, 20), np.uint8)
     original[2:8, 2:8], original[12:18, 12:18] = 255, 140
     found = np.where(original == 140, 115, original).astype(np.uint8)

@@ -36,7 +36,7 @@ def contents(folder):
 
 
 @pytest.mark.parametrize("precision", ["fp16", "fp32"])
-def test_the_sensitive_layer_alone_is_kept(cli, tmp_path, photos, precision):
+def test_the_sensitive_layer_alone_is_not_quantised(cli, tmp_path, photos, precision):
     source, out = small_bundle(tmp_path / "bundle", small_graph(), precision), tmp_path / "int8"
     before = contents(source)
     result = json.loads(cli("calibrate", source, photos, "-o", out, "--json").stdout)
@@ -58,7 +58,7 @@ def test_every_long_step_counts_its_work_and_the_table_names_no_layer(cli, tmp_p
 
 
 def test_few_images_are_flagged_and_pytorch_is_not_needed(tmp_path):
-    source = small_bundle(tmp_path / "bundle", small_graph(fragile=False))
+    source = small_bundle(tmp_path / "bundle", small_graph(sensitive=False))
     code = "import sys; sys.modules['torch'] = None; from cosodrt.cli import main; main()"
     command = [sys.executable, "-c", code, "calibrate", source, sample.IMAGES, "-o", tmp_path / "int8"]
     done = subprocess.run([*command, "--tolerance", "0.1"], capture_output=True, text=True, check=True)

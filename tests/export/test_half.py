@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import onnx
 import pytest
@@ -7,21 +9,18 @@ from onnx import TensorProto, numpy_helper
 from onnx.helper import make_function, make_node, make_opsetid
 
 from cosodrt.errors import NumericalError
-from cosodrt.export.half import FULL_PRECISION_OPS, UNBOUNDED, tensors_of_type, to_half, typed_outline
+from cosodrt.export.half import FULL_PRECISION_OPS, to_half
 from cosodrt.export.rounding import emulate_half
-from tests.export.graphs import copy_of, describe, make_model, run
+from cosodrt.passes.conventions import UNBOUNDED
+from tests.export.graphs import describe, half_tensors_of, make_model, run
 
 ARITIES = {"Relu": 1, "Tanh": 1, "Transpose": 1, "Softmax": 1, "Add": 2, "Mul": 2, "MatMul": 2, "Max": 2}
 SQUARE = np.zeros((4, 4), np.float32)
 
 
-def halves(model):
-    return tensors_of_type(typed_outline(model), TensorProto.FLOAT16)
-
-
 @st.composite
 def graphs(draw):
-    """Operators wired at random, whose outputs may feed others too, and which of the ends are to be FP16."""
+    """Draw a graph of randomly wired operators, its inputs, and the inputs and outputs that are to be FP16."""
     rng = np.random.default_rng(draw(st.integers(0, 2**32)))
     x, y, weight, constant = rng.uniform(-0.5, 0.5, (4, 4, 4)).astype(np.float32)
     nodes = [
@@ -47,10 +46,10 @@ def graphs(draw):
 @given(graphs())
 def test_any_graph_stays_well_typed_and_close(case):
     model, inputs, half_tensors = case
-    original, half = copy_of(model), to_half(model, half_tensors)
+    original, half = copy.deepcopy(model), to_half(model, half_tensors)
     assert model == original
     onnx.checker.check_model(half, full_check=True)
-    narrow = halves(half)
+    narrow = half_tensors_of(half)
     assert {value.name for value in (*half.graph.input, *half.graph.output)} & narrow == half_tensors
     assert all(narrow.isdisjoint(node.input) for node in half.graph.node if node.op_type in FULL_PRECISION_OPS)
     typed = {name: x.astype(np.float16) if name in half_tensors else x for name, x in inputs.items()}
@@ -70,7 +69,7 @@ def test_fp32_lasts_from_an_unbounded_node_to_the_next_normalisation():
     weights = {"w": np.eye(4, dtype=np.float32), "scale": np.ones(4, np.float32)}
     model = make_model(nodes, {"x": SQUARE}, {"y": SQUARE}, weights)
     half, x = to_half(model), 20 * weights["w"]
-    assert halves(half) & {"before", "large", "larger", "normal", "after"} == {"before", "after"}
+    assert half_tensors_of(half) & {"before", "large", "larger", "normal", "after"} == {"before", "after"}
     np.testing.assert_allclose(run(emulate_half(half), x=x)[0], run(model, x=x)[0], rtol=1e-3)
 
 

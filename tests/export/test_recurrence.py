@@ -1,20 +1,16 @@
 import numpy as np
-import onnx
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from onnx import helper
 from torch import nn
 
 from cosodrt.errors import InputError
 from cosodrt.export.half import to_half
-from cosodrt.export.recurrence import check_unrolling, write_out
-from cosodrt.export.rounding import emulate_half
-from cosodrt.export.tracing import trace
-from cosodrt.models.sacnet.recurrence import ONNX_DOMAIN, translate
-from tests.export.graphs import make_model, run
-from tests.models.plain_recurrence import assert_translated, draw_weights, plain_scan, pyramids
+from cosodrt.export.tracing import check_unrolling, trace
+from cosodrt.models.sacnet.recurrence import translate
+from tests.export.graphs import run
+from tests.models.plain_recurrence import assert_translated, draw_weights, pyramids
 from tools.bench_sacnet_builds import build
 
 
@@ -27,25 +23,6 @@ class Translation(nn.Module):
         return translate([x, x[:, ::2, ::2]], self.attenuation, self.slope)
 
 
-def recurrence_graph(x, attenuation, slope, unrolled):
-    states = plain_scan(x, attenuation, slope).astype(np.float32)
-    weights = {"zeros": np.zeros_like(states[0]), "a": attenuation, "slope": slope}
-    node = helper.make_node("Attenuate", ["zeros", "x", "a", "slope"], ["h"], domain=ONNX_DOMAIN)
-    model = make_model([node], {"x": x}, {"h": states}, weights)
-    write_out(model, unrolled)
-    onnx.checker.check_model(model, full_check=True)
-    return model, states
-
-
-@given(st.integers(1, 64), st.tuples(*[st.integers(1, 3)] * 4), st.booleans(), st.integers(0, 2**32))
-def test_both_forms_equal_a_plain_loop(steps, sizes, unrolled, seed):
-    (batch, lanes, _, channels), rng = sizes, np.random.default_rng(seed)
-    x = rng.standard_normal((steps, batch, lanes, 1, channels), np.float32)
-    model, states = recurrence_graph(x, *draw_weights(rng, sizes[1:], sizes[1:]), unrolled)
-    assert any(node.op_type == "Scan" for node in model.graph.node) == (steps > 10 and not unrolled)
-    np.testing.assert_allclose(run(model, x=x)[0], states, rtol=1e-5, atol=1e-5)
-
-
 @settings(max_examples=4)
 @given(pyramids(levels=1), st.sampled_from(["scan", "unrolled"]))
 def test_a_traced_translation_equals_a_plain_loop_at_any_batch(case, scan):
@@ -55,14 +32,6 @@ def test_a_traced_translation_equals_a_plain_loop_at_any_batch(case, scan):
     looped = any(node.op_type == "Scan" for node in model.graph.node)
     assert looped == (scan == "scan" and max(x.shape[1:3]) > 10)
     assert_translated(run(model, x=x), [x, x[:, ::2, ::2]], *weights)
-
-
-@pytest.mark.parametrize("unrolled", [False, True])
-def test_an_fp16_graph_rounds_neither_the_state_nor_the_weights(unrolled):
-    x, nearly_one = np.full((100, 1, 1, 1, 1), 1024, np.float32), np.full((1, 1, 1), 0.9998, np.float32)
-    model, states = recurrence_graph(x, nearly_one, nearly_one, unrolled)
-    assert states.max() > np.finfo(np.float16).max
-    np.testing.assert_allclose(run(emulate_half(to_half(model)), x=x)[0], states, rtol=1e-5)
 
 
 def test_tensorrt_builds_a_scan_of_prime_length():

@@ -4,11 +4,12 @@ import torch
 from onnx import helper, numpy_helper
 
 from cosodrt.export.half import to_half
-from cosodrt.export.recurrence import write_out
 from cosodrt.export.rounding import emulate_half
 from cosodrt.export.tracing import capture
-from cosodrt.models.sacnet.recurrence import ONNX_DOMAIN
-from tests.export.graphs import copy_of, run
+from cosodrt.passes.conventions import RECURRENCE_DOMAIN
+from cosodrt.passes.editing import rewrite
+from cosodrt.passes.expand_recurrence import ExpandRecurrence
+from tests.export.graphs import run
 from tests.models.sacnet_golden import assert_same_maps, golden_input, golden_map, golden_network, grey_levels
 from tools.bench_sacnet_builds import build
 
@@ -37,15 +38,15 @@ def captured(golden_checkpoint):
     def copy(depth):
         if depth not in models:
             models[depth] = capture(golden_network(golden_checkpoint(f"sacnet_{depth}")), example, ["logits"])
-        return copy_of(models[depth])
+        return rewrite(models[depth])
 
     return copy
 
 
 @pytest.mark.parametrize(("depth", "unrolled"), [(50, False), (50, True), (101, False), (101, True)])
 def test_both_precisions_give_the_golden_map(shared, captured, depth, unrolled):
-    model, image, expected = captured(depth), golden_input(shared), golden_map(shared, depth)
-    write_out(model, unrolled)
+    model = rewrite(captured(depth), ExpandRecurrence(unrolled))
+    image, expected = golden_input(shared), golden_map(shared, depth)
     assert_same_maps(run(model, image=image)[0], expected)
     assert_same_maps(run(emulate_half(to_half(model)), image=image)[0], expected, half=True)
 
@@ -53,19 +54,19 @@ def test_both_precisions_give_the_golden_map(shared, captured, depth, unrolled):
 def test_fp16_holds_on_white_and_black_with_sums_that_pass_its_range(captured):
     model = captured(50)
     weights = {weight.name: weight for weight in model.graph.initializer}
-    recurrences = [node for node in model.graph.node if node.domain == ONNX_DOMAIN]
+    recurrences = [node for node in model.graph.node if node.domain == RECURRENCE_DOMAIN]
 
     def change(name, function):
         weights[name].CopyFrom(numpy_helper.from_array(function(numpy_helper.to_array(weights[name])), name))
 
-    for node in recurrences:  # attenuation and slope of 1: plain running sums
+    for node in recurrences:  # With an attenuation and a slope of 1, the states are running sums.
         change(node.input[2], np.ones_like)
         change(node.input[3], np.ones_like)
     for node in model.graph.node:
         if node.op_type == "MatMul":
             change(node.input[1], lambda values: 8 * values)
     model.graph.output.append(next(v for v in model.graph.value_info if v.name == recurrences[1].output[0]))
-    write_out(model, unrolled=False)
+    model = rewrite(model, ExpandRecurrence(unrolled=False))
 
     image = np.stack([np.full((400, 400, 3), level, np.uint8) for level in (255, 0)])
     expected, states = run(model, image=image)
@@ -75,9 +76,7 @@ def test_fp16_holds_on_white_and_black_with_sums_that_pass_its_range(captured):
 
 def test_tensorrt_builds_the_fp16_graph_from_what_its_oldest_release_parses(captured):
     pytest.importorskip("tensorrt_rtx")
-    model = captured(50)
-    write_out(model, unrolled=False)
-    model = to_half(model)
+    model = to_half(rewrite(captured(50), ExpandRecurrence(unrolled=False)))
     scans = [node for node in model.graph.node if node.op_type == "Scan"]
     assert [[attribute.name for attribute in node.attribute] for node in scans] == [["body", "num_scan_inputs"]] * 2
     nodes = [*model.graph.node, *(inner for node in scans for inner in node.attribute[0].g.node)]

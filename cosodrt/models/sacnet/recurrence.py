@@ -11,8 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-ONNX_DOMAIN = "cosodrt"
-"""An export leaves each scan as one node of this domain, for `cosodrt.export.recurrence` to write out."""
+from cosodrt.passes.conventions import RECURRENCE_DOMAIN
 
 _MAX_WASTE = 2
 """Lanes share a scan while padding at most doubles its work. A square pyramid's adds 41 %."""
@@ -49,7 +48,7 @@ def _scan(x: Tensor, attenuation: Tensor, slope: Tensor, starts: list[int]) -> T
     if torch.onnx.is_in_onnx_export():
         shape = (x.shape[0], *state.shape)
         arguments = (state, x, attenuation, slope)
-        return torch.onnx.ops.symbolic(f"{ONNX_DOMAIN}::Attenuate", arguments, dtype=x.dtype, shape=shape)
+        return torch.onnx.ops.symbolic(f"{RECURRENCE_DOMAIN}::Attenuate", arguments, dtype=x.dtype, shape=shape)
     states, slope = [], slope.flatten()
     with torch.autocast(x.device.type, enabled=False):  # a long sum needs the weights' precision
         for index, step in enumerate(x.unbind()):  # x[index] would have a gradient as large as all of x

@@ -12,8 +12,7 @@ import numpy as np
 from cosodrt.bundle.folder import Bundle
 from cosodrt.bundle.manifest import Network
 from cosodrt.errors import BundleError, DeviceError, first_line
-from cosodrt.passes.resize_sizes import with_constant_sizes
-from cosodrt.passes.widen import widened
+from cosodrt.passes.at_load import widened, with_constant_sizes
 from cosodrt.runtime.protocols import Array, Device, Runner, Tensors
 from cosodrt.system import extras
 from cosodrt.system.forking import never_freed_by_children

@@ -6,9 +6,10 @@ from hypothesis import strategies as st
 from onnx import TensorProto, helper, numpy_helper
 
 from cosodrt.calibration.layers import find_layers
-from cosodrt.calibration.qdq import Pairs, round_up
+from cosodrt.calibration.quantiser import Quantiser, round_up
 from cosodrt.export.half import to_half
-from cosodrt.passes.widen import widen
+from cosodrt.passes.at_load import widen
+from cosodrt.passes.editing import read, rewrite
 from cosodrt.runtime.backends.onnx_runtime import cpu_session
 from cosodrt.runtime.reference import relative_error
 from tests.calibration.small import small_graph
@@ -19,9 +20,12 @@ def on_cpu(model, x):
     return cpu_session(widen(model.SerializeToString()), 1).run(None, {"x": x})[0]
 
 
-def quantised(model, peaks, precision="int8", is_half=False):
+def quantised(model, ranges, precision="int8", is_half=False):
+    """Quantise every layer of the model, each with the same ranges."""
+    model = read(model.SerializeToString())
     layers = find_layers(model, is_half)
-    return Pairs(model, layers, dict.fromkeys(layers, np.asarray(peaks, np.float32)), precision).splice(layers)
+    quantiser = Quantiser(model, dict.fromkeys(layers, np.asarray(ranges, np.float32)), precision)
+    return rewrite(model, quantiser.pass_for(layers))
 
 
 @pytest.mark.parametrize("is_half", [False, True])
@@ -30,18 +34,18 @@ def test_pairs_have_the_form_that_tensorrt_takes(precision, stored, is_half):
     model = quantised(to_half(small_graph()) if is_half else small_graph(), 3, precision, is_half)
     onnx.checker.check_model(model, full_check=True)
     weights = {weight.name: weight for weight in model.graph.initializer}
-    makers = {node.output[0]: node for node in model.graph.node}
+    producers = {node.output[0]: node for node in model.graph.node}
     readers = [
         node
         for node in model.graph.node
-        if any(name in makers and makers[name].op_type == "DequantizeLinear" for name in node.input)
+        if any(name in producers and producers[name].op_type == "DequantizeLinear" for name in node.input)
     ]
-    assert [node.output[0] for node in readers] == ["a.sum", "b.sum", "c.sum"]  # not the shortcut, nor thin layers
+    assert [node.output[0] for node in readers] == ["a.sum", "b.sum", "c.sum"]  # The others have too few channels.
     for node in readers:
         assert node.input[2] in weights
         for name, shape in zip(node.input, ([], [16]), strict=False):
-            second = makers[name]
-            first, scale, zero = makers[second.input[0]], weights[second.input[1]], weights[second.input[2]]
+            second = producers[name]
+            first, scale, zero = producers[second.input[0]], weights[second.input[1]], weights[second.input[2]]
             assert (first.op_type, first.input[1:], first.domain) == ("QuantizeLinear", second.input[1:], "")
             assert (scale.data_type, scale.dims) == (TensorProto.FLOAT16 if is_half else TensorProto.FLOAT, shape)
             assert (numpy_helper.to_array(scale) > 0).all()
@@ -110,5 +114,6 @@ def test_the_recurrence_and_what_reads_its_sums_are_not_layers(is_half):
     ]
     model = make_model(nodes, {"x": x}, {"y": x}, {"w": np.eye(16, dtype=np.float32), "zeros": x[0]})
     model = to_half(model) if is_half else model
-    assert [layer.name for layer in find_layers(model, is_half)] == ["before", "after"]
+    layers = find_layers(read(model.SerializeToString()), is_half)
+    assert [layer.name for layer in layers] == ["before", "after"]
     assert on_cpu(quantised(model, np.ones(16), is_half=is_half), x) == pytest.approx(x + 1 / 16, rel=0.02)

@@ -1,0 +1,51 @@
+"""The rewrites that the runtime applies when it loads a graph. `onnx_ir` is imported only when one of them runs."""
+
+import hashlib
+from contextlib import suppress
+from pathlib import Path
+
+from cosodrt.io import cache
+from cosodrt.io.files import sha256, write_atomically
+from cosodrt.system import extras
+
+
+def with_constant_sizes(serialised: bytes) -> bytes:
+    """Return a serialised model after `ConstantResizeSizes`, for ONNX Runtime on a GPU."""
+    extras.require("onnx_ir", "ort-gpu", "ONNX Runtime on a GPU")
+    from cosodrt.passes.editing import rewrite
+    from cosodrt.passes.resize_sizes import ConstantResizeSizes
+
+    return rewrite(serialised, ConstantResizeSizes()).SerializeToString()
+
+
+def widen(serialised: bytes) -> bytes:
+    """Return a serialised model with FP32 in place of FP16, for ONNX Runtime on a CPU."""
+    extras.require("onnx_ir", "cpu", "Running an FP16 bundle on the CPU")
+    from cosodrt.passes.editing import rewrite
+    from cosodrt.passes.widen import Widen
+
+    return rewrite(serialised, Widen()).SerializeToString()
+
+
+def widened(path: Path, path_sha256: str) -> Path | bytes:
+    """Find a graph's FP32 copy in the cache. It is made on first use, and again if it has been damaged.
+
+    Args:
+        path: The FP16 graph.
+        path_sha256: The hash of that file, which names the copy.
+
+    Returns:
+        The path of the copy or, if the cache cannot be written, its contents.
+    """
+    copy = cache.root() / "widened" / f"{path_sha256}.onnx"
+    checksum = copy.with_suffix(".sha256")
+    with suppress(OSError):
+        if checksum.read_bytes() == sha256(copy).encode():
+            return copy
+    graph = widen(path.read_bytes())
+    try:
+        write_atomically(copy, graph)
+        write_atomically(checksum, hashlib.sha256(graph).hexdigest().encode())
+    except OSError:
+        return graph
+    return copy

@@ -1,0 +1,79 @@
+"""Running passes on a model, and the small edits that they have in common."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+FLOAT, HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16
+
+
+def read(serialised: bytes) -> ir.Model:
+    """Return the model in the contents of an ONNX file."""
+    return ir.serde.deserialize_model(onnx.load_from_string(serialised))
+
+
+def rewrite(source: bytes | onnx.ModelProto | ir.Model, *passes: ir.passes.InPlacePass) -> onnx.ModelProto:
+    """Run `passes` in order on a copy of the model `source`, and return the result. `source` does not change."""
+    if isinstance(source, ir.Model):
+        model = source.clone()
+    else:
+        model = read(source) if isinstance(source, bytes) else ir.serde.deserialize_model(source)
+    for step in passes:  # `ir.passes.Sequential` would replace a pass's error, which is written for users, by its own
+        step(model)
+    result = ir.serde.serialize_model(model)
+    # A graph is full of reference cycles, so it would hold its weights until the garbage collector next ran.
+    for graph in list(model.graphs()):
+        for weight in graph.initializers.values():
+            weight.const_value = None
+        for node in graph:
+            node.attributes.clear()
+    return result
+
+
+def values_of(graph: ir.Graph) -> Iterator[ir.Value]:
+    """Yield a graph's inputs, its weights and its nodes' outputs, but not those of the bodies nested in it."""
+    yield from graph.inputs
+    yield from graph.initializers.values()
+    for node in graph:
+        yield from node.outputs
+
+
+def bodies_of(node: ir.Node) -> list[ir.Graph]:
+    """Return the graphs that are nested in a node such as Scan or If."""
+    return [attribute.as_graph() for attribute in node.attributes.values() if attribute.type == ir.AttributeType.GRAPH]
+
+
+def inputs_of(node: ir.Node) -> list[ir.Value]:
+    """Return a node's inputs, without the optional ones that were left out."""
+    return [value for value in node.inputs if value is not None]
+
+
+def add_node(graph: ir.Graph, operator: str, inputs: Sequence[ir.Value], name: str, **attributes: Any) -> ir.Value:
+    """Append a node with one output, which is called `name`, and return that output.
+
+    If a node earlier in the graph is to read the output, call `graph.sort()` after the last edit.
+    """
+    output = ir.Value(name=name)
+    graph.append(ir.node(operator, inputs, attributes, outputs=[output], name=f"{name}.{operator}"))
+    return output
+
+
+def add_weight(graph: ir.Graph, name: str, array: np.ndarray) -> ir.Value:
+    """Store `array` in the graph under `name`, without copying it, and return the value that nodes can read."""
+    weight = ir.Value(name=name, const_value=ir.Tensor(array))
+    graph.register_initializer(weight)
+    return weight
+
+
+def set_dtype(value: ir.Value, dtype: ir.DataType) -> None:
+    """Declare a value's element type. Assigning to `value.dtype` would also change the model that was cloned."""
+    value.type = ir.TensorType(dtype)
+
+
+def as_float(tensor: ir.TensorProtocol) -> ir.LazyTensor:
+    """Return an FP32 version of `tensor`. It is computed when the model is written, so only one exists at a time."""
+    shape = ir.Shape(tensor.shape.numpy())
+    return ir.LazyTensor(lambda: ir.Tensor(tensor.numpy().astype(np.float32)), FLOAT, shape)
