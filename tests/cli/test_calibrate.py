@@ -4,15 +4,20 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import pytest
+from onnx import numpy_helper
 from PIL import Image
 
 import cosodrt
 from cosodrt import images, masks, sample
 from cosodrt.bundle.folder import open_bundle
+from cosodrt.errors import NumericalError
 from cosodrt.evaluation.metrics import score
 from cosodrt.models.recipe import Recipe
-from cosodrt.runtime.reference import check_reference
+from cosodrt.passes.at_load import widen
+from cosodrt.runtime.backends.onnx_runtime import CpuRunner, cpu_session
+from cosodrt.runtime.reference import check_reference, reference_errors
 from cosodrt.system import progress
 from tests.calibration.small import small_bundle, small_graph
 
@@ -52,7 +57,7 @@ def test_the_sensitive_layer_alone_is_not_quantised(cli, tmp_path, photos, preci
 def test_every_long_step_counts_its_work_and_the_table_names_no_layer(cli, tmp_path, bundle, photos, monkeypatch):
     monkeypatch.setattr(progress, "SECONDS_BETWEEN_REPORTS", 0)
     done = cli("calibrate", bundle, photos, "-o", tmp_path / "int8")
-    for line in ("1 of 14 images measured", "1 of 1 groups run through the quantised graphs", "2 of 3 layers tried"):
+    for line in ("1 of 13 images measured", "1 of 1 groups run through the quantised graphs", "2 of 3 layers tried"):
         assert line in done.stderr
     assert done.stdout.splitlines()[1].split() == ["saliency", "2", "1"]
 
@@ -93,13 +98,27 @@ def test_refusals_change_nothing(cli, tmp_path, bundle, photos):
         assert contents(tmp_path) == before
 
 
+def with_halved_ranges(bundle, name):
+    """Return a runner for a faulty copy of a quantised network, which clips each layer's input at half its range."""
+    network = bundle.network(name)
+    model = onnx.load(bundle.path(network.file))
+    scales = {node.input[1] for node in model.graph.node if node.op_type == "QuantizeLinear"}
+    for weight in model.graph.initializer:
+        if weight.name in scales and not weight.dims:
+            weight.CopyFrom(numpy_helper.from_array(np.asarray(numpy_helper.to_array(weight) / 2), weight.name))
+    return CpuRunner(cpu_session(widen(model.SerializeToString())), network)
+
+
 @pytest.mark.parametrize(
-    ("model", "options", "layers", "target"),
-    [("dino", ["int8"], 40, "sm86"), ("slim", ["fp8", "--tolerance", "0.05"], 27, "sm89")],
+    ("model", "options", "layers", "max_errors", "target"),
+    [
+        ("dino", ["int8"], 40, {"encoder": 0.17, "head": 0.02}, "sm86"),
+        ("slim", ["fp8", "--tolerance", "0.05"], 27, {"encoder": 0.1}, "sm89"),
+    ],
     ids=["dino-int8", "slim-fp8-throughout"],
 )
 def test_a_real_model_loses_no_more_than_reported_and_builds(
-    cli, request, tmp_path, cups, model, options, layers, target
+    cli, request, tmp_path, cups, model, options, layers, max_errors, target
 ):
     source, out = request.getfixturevalue(f"{model}_bundle"), tmp_path / "quantised"
     done = cli("calibrate", source.folder, sample.IMAGES, "-o", out, "--json", "--precision", *options)
@@ -110,9 +129,13 @@ def test_a_real_model_loses_no_more_than_reported_and_builds(
     assert written.manifest.precision == options[0]
     assert written.manifest.reference == source.manifest.reference
     assert Recipe.behind(written).weights.parent == out
+    device = pipeline.stages.device
     for name, runner in pipeline.stages.runners.items():
-        assert source.network(name).tolerance < written.network(name).tolerance < 0.41
-        check_reference(written, name, runner, pipeline.stages.device, "graph")
+        # The tolerance is derived from the error, so comparing the two would prove nothing. The error is held to a
+        # fixed limit, and the tolerance must be tight enough to catch a fault.
+        assert max(reference_errors(written, runner, device).values()) < max_errors[name]
+        with pytest.raises(NumericalError, match=f"The {name} graph was rejected"):
+            check_reference(written, name, with_halved_ranges(written, name), device, "graph")
 
     truths = [masks.read_map(path) for path in images.list_images(sample.MASKS)]
     before, after = (
