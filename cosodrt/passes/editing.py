@@ -68,6 +68,11 @@ def add_weight(graph: ir.Graph, name: str, array: np.ndarray) -> ir.Value:
     return weight
 
 
+def has_dtype(value: ir.Value, dtype: ir.DataType) -> bool:
+    """Return whether a value is a tensor of this type. `value.dtype` would also match a sequence of such tensors."""
+    return isinstance(value.type, ir.TensorType) and value.dtype == dtype
+
+
 def set_dtype(value: ir.Value, dtype: ir.DataType) -> None:
     """Declare a value's element type. Assigning to `value.dtype` would also change the model that was cloned."""
     value.type = ir.TensorType(dtype)

@@ -7,7 +7,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from cosodrt.errors import NumericalError
-from cosodrt.passes.editing import FLOAT, HALF, add_node, add_weight, bodies_of, set_dtype, values_of
+from cosodrt.passes.editing import FLOAT, HALF, add_node, add_weight, bodies_of, has_dtype, set_dtype, values_of
 
 _SUFFIX = {FLOAT: "fp32", HALF: "fp16"}
 
@@ -25,7 +25,7 @@ class _Conversions:
     """Supplies each tensor that was FP32 in the type that a reader needs. No tensor is converted twice."""
 
     def __init__(self, graph: ir.Graph) -> None:
-        self.names = {value: str(value.name) for value in values_of(graph) if value.dtype == FLOAT}
+        self.names = {value: str(value.name) for value in values_of(graph) if has_dtype(value, FLOAT)}
         """The tensors that were FP32 at first, with the names that they had."""
         self._graph = graph
         self._converted: dict[ir.Value, ir.Value] = {}

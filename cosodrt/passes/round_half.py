@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from cosodrt.passes.editing import FLOAT, HALF, add_node, as_float, set_dtype, values_of
+from cosodrt.passes.editing import FLOAT, HALF, add_node, as_float, has_dtype, set_dtype, values_of
 
 _TYPED_BY_ATTRIBUTE = ("Cast", "Constant", "ConstantOfShape")
 """These operators give FP16 whatever their inputs are, so their results are rounded already."""
@@ -29,7 +29,7 @@ class RoundHalf(ir.passes.InPlacePass):
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         graph = model.graph
-        halves = [value for value in values_of(graph) if value.dtype == HALF and value.name]
+        halves = [value for value in values_of(graph) if has_dtype(value, HALF) and value.name]
         for value in halves:
             if value.is_initializer() and value.const_value is not None:
                 value.const_value = as_float(value.const_value)

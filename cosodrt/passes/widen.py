@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from cosodrt.passes.editing import FLOAT, HALF, as_float, set_dtype, values_of
+from cosodrt.passes.editing import FLOAT, HALF, as_float, has_dtype, set_dtype, values_of
 
 
 def _widened(node: ir.Node, attribute: ir.Attr) -> ir.Attr | None:
@@ -27,7 +27,7 @@ class Widen(ir.passes.InPlacePass):
             for value in values_of(graph):
                 if value.const_value is not None and value.const_value.dtype == HALF:
                     value.const_value, modified = as_float(value.const_value), True
-                if value.dtype == HALF:
+                if has_dtype(value, HALF):
                     set_dtype(value, FLOAT)
                     modified = True
             for node in graph:

@@ -12,7 +12,7 @@ from cosodrt.errors import NumericalError
 from cosodrt.export.half import FULL_PRECISION_OPS, to_half
 from cosodrt.export.rounding import emulate_half
 from cosodrt.passes.conventions import UNBOUNDED
-from tests.export.graphs import describe, half_tensors_of, make_model, run
+from tests.export.graphs import describe, half_tensors_of, make_model, parse, run
 
 ARITIES = {"Relu": 1, "Tanh": 1, "Transpose": 1, "Softmax": 1, "Add": 2, "Mul": 2, "MatMul": 2, "Max": 2}
 SQUARE = np.zeros((4, 4), np.float32)
@@ -97,3 +97,10 @@ def test_other_exporters_may_list_weights_as_inputs_and_call_functions():
     model.functions.append(make_function("theirs", "Shift", ["a", "b"], ["c"], body, model.opset_import))
     model.opset_import.append(make_opsetid("theirs", 1))
     np.testing.assert_array_equal(run(emulate_half(to_half(model)), x=SQUARE)[0], weight)
+
+
+def test_a_sequence_of_tensors_is_not_cast_like_a_tensor():
+    model = parse("""g (float[2] x) => (float[1] y) <int64 last = {1}> {
+        parts = SplitToSequence (x)  part = SequenceAt (parts, last)  y = Neg (part)
+    }""")
+    assert run(emulate_half(to_half(model)), x=np.float32([1, 2049]))[0].tolist() == [-2048]
