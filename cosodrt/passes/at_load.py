@@ -4,6 +4,7 @@ import hashlib
 from contextlib import suppress
 from pathlib import Path
 
+from cosodrt.errors import InputError
 from cosodrt.io import cache
 from cosodrt.io.files import sha256, write_atomically
 from cosodrt.system import extras
@@ -46,6 +47,6 @@ def widened(path: Path, path_sha256: str) -> Path | bytes:
     try:
         write_atomically(copy, graph)
         write_atomically(checksum, hashlib.sha256(graph).hexdigest().encode())
-    except OSError:
+    except (OSError, InputError):  # InputError means that a file is where the folder should be.
         return graph
     return copy
