@@ -7,6 +7,14 @@ from cosodrt.errors import InputError
 from cosodrt.passes.editing import values_of
 
 _FIRST_IR_WITH_SEPARATE_WEIGHTS = 4
+_SEQUENCE_OPS = ("SequenceConstruct", "SequenceEmpty", "SequenceErase", "SequenceInsert", "SplitToSequence")
+
+
+def _restore_sequence_types(graph: ir.Graph) -> None:
+    """onnx_ir 1.0 records an inferred sequence of tensors as a single tensor."""
+    for node in graph:
+        if node.op_type in _SEQUENCE_OPS and isinstance(node.outputs[0].type, ir.TensorType):
+            node.outputs[0].type = ir.SequenceType(node.outputs[0].type)
 
 
 class InferTypes(ir.passes.InPlacePass):
@@ -24,6 +32,7 @@ class InferTypes(ir.passes.InPlacePass):
         if any(value.type is None for value in values_of(graph)):
             declared = {output: output.shape for output in graph.outputs}
             modified |= common.ShapeInferencePass(check_type=False, data_prop=False)(model).modified
+            _restore_sequence_types(graph)
             for output, shape in declared.items():
                 output.shape = shape
         # When inference fails, onnx_ir only logs a warning.
