@@ -25,7 +25,7 @@ def test_a_repository_has_the_bundle_the_code_and_the_settings_but_no_engine(cli
     run = cli("serve", bundle, "--repository", tmp_path / "out", "--device", "cuda:1", "--crf", "--queue", 7)
     version = tmp_path / "out/cosodrt/1"
     assert run.returncode == 0 and open_bundle(version / "bundle").manifest == tiny_bundle.manifest
-    assert not any(version.rglob("*.engine")) and any(version.glob("cosodrt/runtime/kernels/*.cu"))
+    assert not any(version.rglob("*.engine")) and any(version.glob("cosodrt/runtime/devices/cuda/kernels/*.cu"))
     assert json.loads((version / "settings.json").read_text())["crf"] is True
     config = (version.parent / "config.pbtxt").read_text()
     assert "max_batch_size: 0" in config and "gpus: [1]" in config and "max_queue_size: 7" in config

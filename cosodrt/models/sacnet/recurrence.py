@@ -12,8 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-ONNX_DOMAIN = "cosodrt"
-"""An export leaves each scan as one node of this domain, for `cosodrt.export.recurrence` to write out."""
+from cosodrt.passes.conventions import RECURRENCE_DOMAIN
 
 _MAX_WASTE = 2
 """Lanes share a scan as long as padding at most doubles its work. For a square pyramid, padding adds 41 %."""
@@ -59,7 +58,7 @@ def _scan(x: Tensor, attenuation: Tensor, slope: Tensor, starts: list[int]) -> T
     if torch.onnx.is_in_onnx_export():
         shape = (x.shape[0], *state.shape)
         arguments = (state, x, attenuation, slope)
-        return torch.onnx.ops.symbolic(f"{ONNX_DOMAIN}::Attenuate", arguments, dtype=x.dtype, shape=shape)
+        return torch.onnx.ops.symbolic(f"{RECURRENCE_DOMAIN}::Attenuate", arguments, dtype=x.dtype, shape=shape)
     states, slope = [], slope.flatten()
     # The state sums many steps, so it must keep the weights' precision under autocast.
     with torch.autocast(x.device.type, enabled=False):

@@ -9,8 +9,7 @@ import numpy as np
 from cosodrt.bundle.folder import Bundle
 from cosodrt.bundle.manifest import Network
 from cosodrt.errors import BundleError, DeviceError, first_line
-from cosodrt.passes.resize_sizes import with_constant_sizes
-from cosodrt.passes.widen import widened
+from cosodrt.passes.at_load import widened, with_constant_sizes
 from cosodrt.runtime.backends.onnx_runtime import CUDA_PROVIDER, distributions
 from cosodrt.runtime.backends.onnx_runtime.sessions import CpuSession, open_session, require_onnxruntime
 from cosodrt.runtime.protocols import Array, Device, Runner, Tensors
