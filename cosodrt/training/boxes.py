@@ -1,4 +1,4 @@
-"""Labelled boxes in COCO's JSON format, from which `coeg-dino` learns kinds of things."""
+"""Reading of bounding boxes in COCO's JSON format, from which the classifier of `coeg-dino` learns."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -14,7 +14,11 @@ from cosodrt.errors import InputError, some
 from cosodrt.models.coeg_dino.head import CLASSES
 
 Boxes = np.ndarray
-"""A row for each box: its kind from 1, its score, then top, left, bottom and right as shares of the image."""
+"""One image's boxes, as a B×6 array.
+
+Each row holds a box's class, counted from 1, and its score. Its top, left, bottom and right follow, as shares of the
+image's height and width.
+"""
 
 
 _Length = Annotated[float, Meta(ge=0)]
@@ -48,7 +52,17 @@ def _parse(file: Path) -> _Labels:
 
 
 def read_boxes(file: Path, folder: Path, files: Sequence[Path]) -> list[Boxes | None]:
-    """For each of the folder's files, its boxes; None if the labels do not list it."""
+    """Read the boxes of the training images. Categories become classes in the order in which they are met.
+
+    Args:
+        file: The JSON file.
+        folder: The folder to which the file's image names are relative.
+        files: The training images.
+
+    Returns:
+        The boxes of each image, or None for an image that the file does not list. A listed image may have no boxes,
+            which says that it shows none of the classes.
+    """
     labels = _parse(file)
     ids = {Path(image.file_name.replace("\\", "/")): image.id for image in labels.images}
     listed = {path: ids[name] for path in files if (name := path.relative_to(folder)) in ids}
@@ -64,12 +78,12 @@ def read_boxes(file: Path, folder: Path, files: Sequence[Path]) -> list[Boxes | 
     categories = dict.fromkeys(annotation.category_id for found in by_image.values() for annotation in found)
     if len(categories) >= CLASSES:
         raise InputError(f"{file} uses {len(categories)} categories; the limit is {CLASSES - 1}. Merge some of them.")
-    kinds = {category: kind for kind, category in enumerate(categories, 1)}
+    classes = {category: number for number, category in enumerate(categories, 1)}
 
     def table(path: Path) -> Boxes:
         height, width = images.upright_size(path)
         rows = [
-            (kinds[box.category_id], box.score, y / height, x / width, (y + h) / height, (x + w) / width)
+            (classes[box.category_id], box.score, y / height, x / width, (y + h) / height, (x + w) / width)
             for box in by_image[listed[path]]
             for x, y, w, h in [box.bbox]
         ]

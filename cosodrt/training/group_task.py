@@ -1,4 +1,4 @@
-"""The head of `coeg-dino`, which learns to mark the objects that follow a group's axis and no others."""
+"""Training of the head of `coeg-dino`, which learns to mark the objects that follow a group's axis and no others."""
 
 import functools
 import itertools
@@ -18,145 +18,163 @@ from cosodrt.models.coeg_dino.backbone import read_backbone
 from cosodrt.models.coeg_dino.head import GroupHead, HeadFeatures, with_neighbours
 from cosodrt.models.coeg_dino.weights import head_from_state
 from cosodrt.runtime.stages import EMPTY_SHARE, LONE_ATTENTION
-from cosodrt.training import classifier as naming
-from cosodrt.training import groups, losses
+from cosodrt.training import classifier, losses
 from cosodrt.training.boxes import Boxes
-from cosodrt.training.features import Features
+from cosodrt.training.features import BackboneFeatures
+from cosodrt.training.groups import ObjectBank
 from cosodrt.training.hardware import Batch, in_order
 from cosodrt.training.heads import HeadTask
-from cosodrt.training.pseudo_labels import Lesson, Scene, draw_lesson, misnamed
-from cosodrt.training.task import Job, Scores, score
+from cosodrt.training.pseudo_labels import PseudoLabeller, PseudoLabels, SceneBatch
+from cosodrt.training.task import EpochScores, Job, score_logits
 
-_LONE = 0.1  # the share of the scenes that are a group of one
-_CENTRE_IMAGES = 1024
-_LAST = slice(-1, None)
+_SINGLE_IMAGE_PROBABILITY = 0.1
+"""The probability that a scene is treated as a group of one image, in which every object is a target."""
+_SAMPLES_FOR_CENTRE = 1024
+"""The number of samples over which the mean token is taken."""
+_LAST_MAP = slice(-1, None)
 
 
-def _cover(batch: Batch, last: Tensor) -> Tensor:
-    return F.adaptive_avg_pool2d(batch.masks, (last.shape[2], last.shape[3]))
+def _coverage(batch: Batch, feature_map: Tensor) -> Tensor:
+    """Return the N×M×h×w share of each token that each of the batch's masks covers."""
+    return F.adaptive_avg_pool2d(batch.masks, (feature_map.shape[2], feature_map.shape[3]))
+
+
+def _single_image_attention(encoded: HeadFeatures) -> Tensor:
+    """Return the attention that the runtime gives to an image without a group."""
+    return LONE_ATTENTION * encoded.probe.detach().float().sigmoid()
 
 
 class GroupTask(HeadTask):
+    """Trains the head on pseudo-labels. If the job has boxes, the classifier is trained first, and then stays fixed."""
+
     network: GroupHead
     head = GroupHead
-    fewest_views = 2  # the first shows its picture alone
+    min_cached_views = 2
+    """View 0 shows its sample alone, so a second view is needed for any scene to have several objects."""
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         self.network.classifier.requires_grad_(False)
         if not job.settings.weights:
-            some = self._alone(self.features, min(len(self.views), _CENTRE_IMAGES))
-            self.network.centre.copy_(torch.cat([last.mean((2, 3)) for _, last in some]).mean(0))
+            batches = self._plain_batches(self.features, min(len(self.views), _SAMPLES_FOR_CENTRE))
+            self.network.centre.copy_(torch.cat([last.mean((2, 3)) for _, last in batches]).mean(0))
         if job.training.boxes:
-            self._learn_names(job.training.boxes)
-        self.objects = self._objects(self.features)
+            self._fit_classifier(job.training.boxes)
+        self.objects = self._object_bank(self.features)
+        self.labeller = PseudoLabeller(self.objects)
         if job.validation.pairs:
-            self.composed_features = self.features_of(job.validation, 0, 2)
-            self.held_out_objects = self._objects(self.composed_features)
+            self.validation_scene_features = self.features_of(job.validation, seed=0, views=2)
+            self.validation_objects = self._object_bank(self.validation_scene_features)
 
     def read_backbone(self, file: Path) -> nn.Module:
-        assert self.job.settings.picture_size is not None
-        return read_backbone(file, self.job.settings.picture_size)
+        assert self.job.settings.sample_size is not None
+        return read_backbone(file, self.job.settings.sample_size)
 
     def read_head(self, state: State, file: Path) -> nn.Module:
         return head_from_state(state, file)
 
-    def _alone(self, features: Features, count: int) -> Iterator[tuple[Batch, Tensor]]:
-        """The first pictures, each on its own, with the backbone's last tap."""
-        with self.job.progress("Comparing objects", count) as advance:
+    def _plain_batches(self, features: BackboneFeatures, count: int) -> Iterator[tuple[Batch, Tensor]]:
+        """Yield the first `count` samples, each without other objects, and the backbone's last feature map for them."""
+        with self.job.progress("Describing objects", count) as advance:
             for batch in self.hardware.batches(features.views, in_order(count, self.batch)):
-                yield batch, features(batch, _LAST)[0].float()
+                yield batch, features(batch, _LAST_MAP)[0].float()
                 advance(len(batch.keys))
 
-    def _learn_names(self, boxes: Sequence[Boxes | None]) -> None:
+    def _fit_classifier(self, boxes: Sequence[Boxes | None]) -> None:
         labelled = {index: each for index, each in enumerate(boxes) if each is not None}
-        random, steps = np.random.default_rng(self.job.settings.seed), naming.steps_for(len(labelled))
+        random, steps = np.random.default_rng(self.job.settings.seed), classifier.step_count(len(labelled))
         order = itertools.chain.from_iterable(random.permutation(list(labelled)).tolist() for _ in itertools.count())
-        plan = [[(0, index) for index in itertools.islice(order, naming.BATCH)] for _ in range(steps)]
+        plan = [[(0, index) for index in itertools.islice(order, classifier.BATCH)] for _ in range(steps)]
+        token_positions, device = functools.cache(self.views.token_positions), self.hardware.device
 
-        places, device = functools.cache(self.views.places), self.hardware.device
-
-        def examples(batch: Batch) -> naming.Examples:
-            last, indices = self.features(batch, _LAST)[0].float(), [index for _, index in batch.keys]
-            return naming.Examples(
+        def with_boxes(batch: Batch) -> classifier.BoxBatch:
+            last, indices = self.features(batch, _LAST_MAP)[0].float(), [index for _, index in batch.keys]
+            positions = np.stack([token_positions(index, last.shape[2:]) for index in indices])
+            return classifier.BoxBatch(
                 with_neighbours(self.network.appearance(last)).flatten(1, 2),
-                torch.from_numpy(np.stack([places(index, last.shape[2:]) for index in indices]))
-                .to(device)
-                .flatten(1, 2),
-                _cover(batch, last)[:, 0].flatten(1),
-                naming.padded([labelled[index] for index in indices]).to(device),
+                torch.from_numpy(positions).to(device).flatten(1, 2),
+                _coverage(batch, last)[:, 0].flatten(1),
+                classifier.pad_boxes([labelled[index] for index in indices]).to(device),
             )
 
-        batches, importance = (
-            map(examples, self.hardware.batches(self.views, plan)),
-            naming.kind_weights(labelled.values()),
-        )
-        with self.job.progress("Learning kinds", steps) as advance:
-            naming.teach(self.network, batches, steps, importance.to(device), random, advance)
+        batches = map(with_boxes, self.hardware.batches(self.views, plan))
+        weights = classifier.class_weights(labelled.values()).to(device)
+        with self.job.progress("Training the classifier", steps) as advance:
+            classifier.fit(self.network, batches, steps, weights, random, advance)
 
-    def _objects(self, features: Features) -> groups.Objects:
+    def _object_bank(self, features: BackboneFeatures) -> ObjectBank:
         grouping = registry.find(self.job.settings.model).grouping
         assert grouping is not None
-        own = (
-            (F.normalize(self.network.describe(last), dim=3).flatten(1, 2), _cover(batch, last)[:, 0].flatten(1))
-            for batch, last in self._alone(features, len(features.views))
+        batches = (
+            (F.normalize(self.network.describe(last), dim=3).flatten(1, 2), _coverage(batch, last)[:, 0].flatten(1))
+            for batch, last in self._plain_batches(features, len(features.views))
         )
-        return groups.Objects(own, grouping.rounds)
+        return ObjectBank(batches, grouping.rounds)
 
-    def _lesson(self, batch: Batch, scene: Scene, summary: HeadFeatures, random: Generator) -> Lesson:
+    def _label(self, batch: Batch, scenes: SceneBatch, encoded: HeadFeatures, random: Generator) -> PseudoLabels:
+        """Label the scenes in random groups, and then turn a few of them into groups of one image."""
         with torch.autocast(self.hardware.device.type, enabled=False):
-            lesson = draw_lesson(scene, self.objects, random)
-        lone = torch.from_numpy(random.random(len(batch.keys)) < _LONE).to(self.hardware.device).view(-1, 1, 1)
-        return Lesson(
-            lesson.axis * ~lone[:, 0],
-            torch.where(lone, _lone_attention(summary), lesson.attention),
-            torch.where(lone, batch.union, lesson.target),
-            torch.where(lone, 1, lesson.known),
+            labels = self.labeller.label(scenes, random)
+        drawn = random.random(len(batch.keys)) < _SINGLE_IMAGE_PROBABILITY
+        single = torch.from_numpy(drawn).to(self.hardware.device).view(-1, 1, 1)
+        return PseudoLabels(
+            labels.axis * ~single[:, 0],
+            torch.where(single, _single_image_attention(encoded), labels.attention),
+            torch.where(single, batch.union, labels.target),
+            torch.where(single, 1, labels.certainty),
         )
 
     def _forward(
-        self, batch: Batch, features: Features, pictures: groups.Objects, random: Generator
-    ) -> tuple[Tensor, Tensor, Lesson]:
-        """The map's logits, the probe's loss, and the lesson."""
-        taps = features(batch)
-        summary = self.network.encode(taps)
-        objects = pictures.embeddings[torch.tensor(list(map(features.views.sources, batch.keys)))]
-        scene = Scene(batch.masks, _cover(batch, taps[-1]), F.normalize(summary.descriptors.float(), dim=3), objects)
-        lesson = self._lesson(batch, scene, summary, random)
+        self, batch: Batch, features: BackboneFeatures, objects: ObjectBank, random: Generator
+    ) -> tuple[Tensor, Tensor, PseudoLabels]:
+        """Run the head on scenes in random groups. `features` and `objects` are those of the batch's split.
+
+        Returns:
+            The logits of the maps, each scene's loss for the saliency probe, and the pseudo-labels.
+        """
+        maps = features(batch)
+        encoded = self.network.encode(maps)
+        embeddings = objects.embeddings[torch.tensor(list(map(features.views.sample_indices, batch.keys)))]
+        descriptors = F.normalize(encoded.descriptors.float(), dim=3)
+        scenes = SceneBatch(batch.masks, _coverage(batch, maps[-1]), descriptors, embeddings)
+        labels = self._label(batch, scenes, encoded, random)
         image = features.normalise(batch.image)
-        shown = misnamed(scene.descriptors, random) if self.network.training else scene.descriptors
-        logits = self.network(image, summary.context, lesson.attention, shown, lesson.axis)
-        probe = self.network.probe(taps[-1]).squeeze(1)
-        return logits, losses.region_loss(probe, scene.cover.sum(1).clamp(max=1)), lesson
+        if self.network.training:
+            descriptors = self.labeller.add_class_noise(descriptors, random)
+        logits = self.network(image, encoded.context, labels.attention, descriptors, labels.axis)
+        probe = self.network.probe(maps[-1]).squeeze(1)
+        return logits, losses.region_loss(probe, scenes.coverage.sum(1).clamp(max=1)), labels
 
     def loss(self, batch: Batch, random: Generator) -> Tensor:
-        logits, probe, lesson = self._forward(batch, self.features, self.objects, random)
-        return losses.region_loss(logits, lesson.target, lesson.known) + probe
+        logits, probe_loss, labels = self._forward(batch, self.features, self.objects, random)
+        return losses.region_loss(logits, labels.target, labels.certainty) + probe_loss
 
     def saliency(self, batch: Batch) -> Tensor:
-        features = self.held_out_features
-        summary = self.network.encode(features(batch))
-        descriptors, image = F.normalize(summary.descriptors, dim=3), features.normalise(batch.image)
-        return self.network(image, summary.context, _lone_attention(summary), descriptors, 0 * descriptors[:, 0, 0])
+        features = self.validation_features
+        encoded = self.network.encode(features(batch))
+        descriptors, image = F.normalize(encoded.descriptors, dim=3), features.normalise(batch.image)
+        no_axis = 0 * descriptors[:, 0, 0]
+        return self.network(image, encoded.context, _single_image_attention(encoded), descriptors, no_axis)
 
-    def validate(self) -> Scores:
-        """Adds scores on scenes of the held-out images, in groups of training images."""
-        members: list[metrics.Scores] = []
+    def validate(self) -> EpochScores:
+        """Add two scores for scenes of the validation samples, which are put in groups of training objects.
+
+        `group_s` is the S-measure of the scenes that have a target. `strangers_emptied` is the share of the
+        distractors whose map is empty. Each is left out if there is no such scene.
+        """
+        with_target: list[metrics.Scores] = []
         emptied: list[bool] = []
-        for batch in self.held_out_batches(self.composed_features.views, 1):
+        features = self.validation_scene_features
+        for batch in self.validation_batches(features.views, view=1):
             random = np.random.default_rng(batch.keys[0])
-            logits, _, lesson = self._forward(batch, self.composed_features, self.held_out_objects, random)
-            present = losses.binary(lesson.target).mean((1, 2)) >= EMPTY_SHARE
-            judged = lesson.known.mean((1, 2)) > 1 - EMPTY_SHARE
-            members += score(logits.where(lesson.known > 0, -99)[present], lesson.target[present])
-            emptied += ((logits > 0).float().mean((1, 2)) < EMPTY_SHARE)[judged & ~present].tolist()
+            logits, _, labels = self._forward(batch, features, self.validation_objects, random)
+            has_target = losses.binary(labels.target).mean((1, 2)) >= EMPTY_SHARE
+            certain = labels.certainty.mean((1, 2)) > 1 - EMPTY_SHARE
+            with_target += score_logits(logits.where(labels.certainty > 0, -99)[has_target], labels.target[has_target])
+            emptied += ((logits > 0).float().mean((1, 2)) < EMPTY_SHARE)[certain & ~has_target].tolist()
         scores = super().validate()
-        if members:
-            scores["group_s"] = metrics.mean(members).s
+        if with_target:
+            scores["group_s"] = metrics.mean(with_target).s
         if emptied:
             scores["strangers_emptied"] = float(np.mean(emptied))
         return scores
-
-
-def _lone_attention(summary: HeadFeatures) -> Tensor:
-    return LONE_ATTENTION * summary.probe.detach().float().sigmoid()

@@ -1,4 +1,8 @@
-"""Groups without group labels: a handful of training objects that look alike, or are of one named kind."""
+"""Random groups for a training set that has no group labels.
+
+A group is a handful of training objects that look alike, or that the classifier puts in one class. Only the group's
+axis is needed, so each object is reduced to an embedding and a few descriptors.
+"""
 
 import math
 from collections.abc import Iterable
@@ -11,111 +15,145 @@ from torch import Tensor
 
 from cosodrt.models.coeg_dino.head import class_shares
 
-_KEPT_TOKENS = 16
+CONTAINS_CLASS = 0.2
+"""An object contains a class if that class has more than this share of it, as a bicycle has of a cyclist's mask."""
+
+_DESCRIPTORS_PER_OBJECT = 16
 _LARGEST_GROUP = 16
-_WIDEST_REACH = 0.02  # the share of all objects from which a loose group is drawn
-_POWER_STEPS = 6
-_CLUSTER_SIZE, _CLUSTER_ROUNDS = 40, 8
-_SMALLEST_KIND = 4
-HOLDS = 0.2
-"""The share of an object from which it counts as holding a kind, as a rider's mask holds a bicycle."""
+_LARGEST_NEIGHBOURHOOD = 0.02
+"""The members of the loosest groups are drawn from this share of all objects, nearest to the group's centre."""
+_POWER_ITERATIONS = 6
+_OBJECTS_PER_CLUSTER = 40
+_CLUSTER_ITERATIONS = 8
+_SMALLEST_CLASS = 4
+"""No group is drawn from a class with fewer objects than this."""
 
 
-def embed(descriptors: Tensor, cover: Tensor) -> Tensor:
-    """N×T×C unit descriptors and each of M objects' N×M×T share of the tokens to N×M×C unit embeddings."""
-    return F.normalize(cover**2 @ descriptors, dim=2)
+def embed(descriptors: Tensor, coverage: Tensor) -> Tensor:
+    """Summarise objects by the mean of their descriptors.
 
+    Args:
+        descriptors: The N×T×C unit descriptors of N images.
+        coverage: The N×M×T share of each token that each of an image's M objects covers.
 
-def sample_tokens(descriptors: Tensor, cover: Tensor) -> Tensor:
-    """A few of each image's N×T×C descriptors, spread evenly over its object's N×T cover."""
-    running = (cover + 1e-6).cumsum(1)
-    marks = (torch.arange(_KEPT_TOKENS, device=cover.device) + 0.5) / _KEPT_TOKENS * running[:, -1:]
-    return descriptors.take_along_dim(torch.searchsorted(running, marks).unsqueeze(2), 1)
-
-
-def group_axes(rows: Tensor, weights: Tensor, rounds: int) -> Tensor:
-    """The reweighted PCA of many groups at once, by power iteration.
-
-    Where one object is clearly the commonest, as in training, it finds the axis of `runtime.pca.fit`.
-    `rows` is groups×images×tokens×C, and `weights` has each token's saliency, which is 0 for padding.
+    Returns:
+        The N×M×C embeddings, at unit length.
     """
-    flat, votes = rows.flatten(1, 2), weights
-    axis = votes.flatten(1).unsqueeze(1) @ flat
+    return F.normalize(coverage**2 @ descriptors, dim=2)
+
+
+def pick_descriptors(descriptors: Tensor, coverage: Tensor) -> Tensor:
+    """Return a few of each image's N×T×C descriptors, spread evenly over the object whose N×T coverage is given."""
+    cumulative = (coverage + 1e-6).cumsum(1)
+    quantiles = (torch.arange(_DESCRIPTORS_PER_OBJECT, device=coverage.device) + 0.5) / _DESCRIPTORS_PER_OBJECT
+    return descriptors.take_along_dim(torch.searchsorted(cumulative, quantiles * cumulative[:, -1:]).unsqueeze(2), 1)
+
+
+def group_axes(descriptors: Tensor, saliency: Tensor, rounds: int) -> Tensor:
+    """Run the reweighted PCA of many groups at once, by power iteration.
+
+    Where one object is clearly the commonest, as it is in training, this finds the same axis as `runtime.pca.fit`.
+
+    Args:
+        descriptors: The G×N×T×C unit descriptors of G groups of N images.
+        saliency: The G×N×T weights of the descriptors. Images that only pad a group have weights of 0.
+        rounds: How often the descriptors are reweighted by their agreement with the axis.
+
+    Returns:
+        The G×C axes, at unit length.
+    """
+    flat, weights = descriptors.flatten(1, 2), saliency
+    axis = weights.flatten(1).unsqueeze(1) @ flat
     for _ in range(rounds):
-        shares = (votes / votes.sum(2, keepdim=True).clamp(min=1e-3)).flatten(1).unsqueeze(1)
-        for _ in range(_POWER_STEPS):
+        shares = (weights / weights.sum(2, keepdim=True).clamp(min=1e-3)).flatten(1).unsqueeze(1)
+        for _ in range(_POWER_ITERATIONS):
             axis = F.normalize((shares * (axis @ flat.mT)) @ flat, dim=2)
-        votes = weights * (axis @ flat.mT).view(votes.shape).clamp(min=0) ** 2
+        weights = saliency * (axis @ flat.mT).view(weights.shape).clamp(min=0) ** 2
     return axis.squeeze(1)
 
 
-def draw(odds: Tensor, count: int, random: Generator) -> Tensor:
-    """For each row of odds, `count` column numbers, with replacement. A row of zeros gives zeros."""
-    running = odds.cumsum(1)
-    marks = torch.from_numpy(random.random((len(odds), count))).to(running) * running[:, -1:]
-    return torch.searchsorted(running, marks)
+def weighted_choice(weights: Tensor, count: int, random: Generator) -> Tensor:
+    """Draw `count` column indices for each row of `weights`, with replacement. A row of zeros gives index 0."""
+    cumulative = weights.cumsum(1)
+    draws = torch.from_numpy(random.random((len(weights), count))).to(cumulative) * cumulative[:, -1:]
+    return torch.searchsorted(cumulative, draws)
 
 
-def log_uniform(random: Generator, low: float | np.ndarray, high: float | np.ndarray, count: int) -> np.ndarray:
-    """Whole numbers from `low` to `high`, as likely in each octave."""
+def _log_uniform(random: Generator, low: float | np.ndarray, high: float | np.ndarray, count: int) -> np.ndarray:
+    """Draw `count` whole numbers from `low` to `high`, whose logarithms are spread evenly."""
     return np.exp(random.uniform(np.log(low), np.log(high + 1), count)).astype(int).clip(low, high)
 
 
-class Objects:
-    """An embedding and a few tokens of each training picture's object."""
+class ObjectBank:
+    """The salient object of every sample in a set, from which groups are drawn.
+
+    Args:
+        batches: For N samples at a time, their N×T×C unit descriptors and the N×T coverage of their masks.
+        rounds: The number of reweighting rounds in the runtime's PCA.
+    """
 
     def __init__(self, batches: Iterable[tuple[Tensor, Tensor]], rounds: int) -> None:
-        """From N×T×C unit descriptors and their N×T cover. `rounds` is that of the runtime's PCA."""
         parts = [
-            (embed(descriptors, cover.unsqueeze(1)).squeeze(1), sample_tokens(descriptors, cover).half())
-            for descriptors, cover in batches
+            (embed(descriptors, coverage.unsqueeze(1)).squeeze(1), pick_descriptors(descriptors, coverage).half())
+            for descriptors, coverage in batches
         ]
-        self.embeddings, self.tokens = map(torch.cat, zip(*parts, strict=True))
+        self.embeddings, self.descriptors = map(torch.cat, zip(*parts, strict=True))
         self.rounds = rounds
-        self.clusters = self._cluster()
-        """The centres of clusters of embeddings."""
-        self._holds = (class_shares(self.embeddings) > HOLDS).T.float()
-        """K×P: whether a picture's object is, or includes, a thing of a kind."""
-        self.kind_sizes = self._holds.sum(1) * (self._holds.sum(1) >= _SMALLEST_KIND)
-        """The pictures of each kind; 0 for kinds that make no group."""
-        self.kind_sizes[0] = 0
-        self.kind_centres = F.normalize(self._holds @ self.embeddings, dim=1)
+        self.cluster_centres = self._cluster()
+        self._contains = (class_shares(self.embeddings) > CONTAINS_CLASS).T.float()
+        """A row for each class, which is 1 for the objects that contain that class."""
+        self.class_sizes = self._contains.sum(1) * (self._contains.sum(1) >= _SMALLEST_CLASS)
+        """The number of objects of each class, or 0 for a class from which no group is drawn."""
+        self.class_sizes[0] = 0
+        self.class_centres = F.normalize(self._contains @ self.embeddings, dim=1)
 
     def _cluster(self) -> Tensor:
-        centres = self.embeddings[::_CLUSTER_SIZE]
-        for _ in range(_CLUSTER_ROUNDS):
+        """Return the centres that spherical k-means finds among the embeddings."""
+        centres = self.embeddings[::_OBJECTS_PER_CLUSTER]
+        for _ in range(_CLUSTER_ITERATIONS):
             nearest = F.one_hot((self.embeddings @ centres.T).argmax(1), len(centres))
             centres = F.normalize(nearest.T.float() @ self.embeddings, dim=1)
         return centres
 
-    def _nearest(self, embeddings: Tensor, ranks: np.ndarray) -> Tensor:
-        """The objects at N×K ranks of likeness to N×C embeddings."""
+    def _neighbours(self, embeddings: Tensor, ranks: np.ndarray) -> Tensor:
+        """Return the indices of the objects at N×K ranks of similarity to N×C embeddings. Rank 0 is the nearest."""
         order = (embeddings @ self.embeddings.T).topk(int(ranks.max()) + 1).indices
         return order.gather(1, torch.from_numpy(ranks).to(order.device))
 
-    def _look_alikes(self, tokens: Tensor, strangers: np.ndarray, random: Generator) -> Tensor:
-        """They gather around an object that is like some part of this one, such as the horse under a rider;
-        for a stranger, around a more distant object."""
-        count, total = len(tokens), len(self.embeddings)
-        part = (tokens[:, random.integers(_KEPT_TOKENS), None] @ tokens.mT).clamp(min=0)
-        near = embed(tokens, part).squeeze(1)
-        reach = log_uniform(random, min(4, total), min(total, max(4, math.ceil(_WIDEST_REACH * total))), count)
-        far = log_uniform(random, reach, np.maximum(reach, total // 4), count)
-        ranks = np.where(strangers, far - 1, random.integers(reach))
-        centres = self.embeddings[self._nearest(near, ranks[:, None]).squeeze(1)]
-        return self._nearest(centres, random.integers(reach[:, None], size=(count, _LARGEST_GROUP - 1)))
+    def _draw_similar(self, descriptors: Tensor, is_distractor: np.ndarray, random: Generator) -> Tensor:
+        """Return, for each of N objects, the indices of the other members of a group that is formed by similarity.
 
-    def draw_axes(self, tokens: Tensor, kinds: Tensor, strangers: np.ndarray, random: Generator) -> Tensor:
-        """The axis of a random group for each of N objects, given by their sampled tokens.
-
-        The group holds things of the given kind or, for kind 0, look-alikes. As at run time, the object is in its
-        group, even if it is a stranger there.
+        The members are neighbours of one central object. That object resembles a random part of the given one, such as
+        the horse under a rider. For a distractor, a more distant object is the centre.
         """
-        count, named = len(tokens), kinds[:, None] > 0
-        of_kind = draw(self._holds[kinds], _LARGEST_GROUP - 1, random)
-        members = torch.where(named, of_kind, self._look_alikes(tokens, strangers, random))
-        rows = torch.cat([tokens.unsqueeze(1), self.tokens[members]], 1)
-        sizes = np.where(strangers, _LARGEST_GROUP, log_uniform(random, 2, 4 * _LARGEST_GROUP, count))
-        present = torch.from_numpy(np.arange(_LARGEST_GROUP) < sizes[:, None]).to(rows)
-        fitting = class_shares(rows).take_along_dim(kinds.view(-1, 1, 1, 1), 3).squeeze(3)
-        return group_axes(rows, present.unsqueeze(2) * torch.where(named.unsqueeze(2), fitting + 0.1, 1), self.rounds)
+        count, total = len(descriptors), len(self.embeddings)
+        part = (descriptors[:, random.integers(_DESCRIPTORS_PER_OBJECT), None] @ descriptors.mT).clamp(min=0)
+        part_embeddings = embed(descriptors, part).squeeze(1)
+        largest = min(total, max(4, math.ceil(_LARGEST_NEIGHBOURHOOD * total)))
+        neighbourhoods = _log_uniform(random, min(4, total), largest, count)
+        distant = _log_uniform(random, neighbourhoods, np.maximum(neighbourhoods, total // 4), count)
+        ranks = np.where(is_distractor, distant - 1, random.integers(neighbourhoods))
+        centres = self.embeddings[self._neighbours(part_embeddings, ranks[:, None]).squeeze(1)]
+        return self._neighbours(centres, random.integers(neighbourhoods[:, None], size=(count, _LARGEST_GROUP - 1)))
+
+    def draw_axes(self, descriptors: Tensor, classes: Tensor, is_distractor: np.ndarray, random: Generator) -> Tensor:
+        """Put each of N objects in a random group. As at run time, even a distractor takes part in its group's PCA.
+
+        Args:
+            descriptors: The objects' descriptors, from `pick_descriptors`.
+            classes: The class of each group's other members. With class 0, they are chosen by similarity.
+            is_distractor: For each object, whether its group should be one of other objects.
+            random: Chooses the members and the sizes of the groups.
+
+        Returns:
+            The N×C axes of the groups.
+        """
+        count, by_class = len(descriptors), classes[:, None] > 0
+        of_class = weighted_choice(self._contains[classes], _LARGEST_GROUP - 1, random)
+        members = torch.where(by_class, of_class, self._draw_similar(descriptors, is_distractor, random))
+        grouped = torch.cat([descriptors.unsqueeze(1), self.descriptors[members]], 1)
+        sizes = np.where(is_distractor, _LARGEST_GROUP, _log_uniform(random, 2, 4 * _LARGEST_GROUP, count))
+        present = torch.from_numpy(np.arange(_LARGEST_GROUP) < sizes[:, None]).to(grouped)
+        class_share = class_shares(grouped).take_along_dim(classes.view(-1, 1, 1, 1), 3).squeeze(3)
+        saliency = present.unsqueeze(2) * torch.where(by_class.unsqueeze(2), class_share + 0.1, 1)
+        return group_axes(grouped, saliency, self.rounds)

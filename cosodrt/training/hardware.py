@@ -1,4 +1,4 @@
-"""Where training runs, in which precision, and how batches get there."""
+"""The device and the precision of a run, and the loading of batches onto that device."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -12,23 +12,26 @@ from torch.utils.data import DataLoader
 from cosodrt.errors import DeviceError, InputError
 from cosodrt.runtime.devices.selection import gpu_count, parse_device
 from cosodrt.system.resources import cores
-from cosodrt.training.views import Key, NativeViews, Views
+from cosodrt.training.views import NativeViews, ViewKey, Views
 
-_MOST_LOADERS = 12
-_TINY_SIDE = 64  # two cells at a stride of 32
+_MAX_LOADERS = 12
+_TINY_SIDE = 64
+"""An image with a side this short has at most two rows or columns in a feature map of stride 32."""
 _PRECISIONS = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 
 
 class Batch(NamedTuple):
-    keys: Sequence[Key]
+    """N views on the training device."""
+
+    keys: Sequence[ViewKey]
     image: Tensor
-    """N×H×W×3 RGB uint8."""
+    """The N×H×W×3 RGB images, as uint8."""
     masks: Tensor
-    """N×M×H×W, from 0 to 1."""
+    """The N×M×H×W masks, from 0 to 1. A scene has one for each of its samples."""
 
     @property
     def union(self) -> Tensor:
-        """N×H×W: all that any mask marks."""
+        """The N×H×W union of each view's masks."""
         return self.masks.sum(1).clamp(max=1)
 
 
@@ -54,11 +57,14 @@ def _fastest_precision(device: torch.device) -> str:
 
 @dataclass(frozen=True)
 class Hardware:
+    """A device, and the precision of the arithmetic on it. The weights always stay in FP32."""
+
     device: torch.device
     precision: str
 
     @classmethod
     def choose(cls, device: str, precision: str) -> "Hardware":
+        """Return the hardware for the values of `--device` and `--precision`. With "auto", the fastest is chosen."""
         if precision not in ("auto", *_PRECISIONS):
             raise InputError(f"The precision is '{precision}'; expected auto, {', '.join(_PRECISIONS)}.")
         chosen = _device(device)
@@ -76,25 +82,32 @@ class Hardware:
         return _PRECISIONS[self.precision]
 
     def autocast(self, enabled: bool = True) -> AbstractContextManager[Any]:
+        """Return a context in which operations run in this precision, or in FP32 if it is not `enabled`."""
         return torch.autocast(self.device.type, self.dtype, enabled=enabled and self.precision != "fp32")
 
-    def mixes_wide_kernels(self, batch: Batch) -> bool:
-        """oneDNN's BF16 gives wrong gradients to a 5×5 or 7×7 kernel on a map of one or two rows."""
+    def can_autocast_wide_kernels(self, batch: Batch) -> bool:
+        """Return whether a network with 5×5 or 7×7 kernels can be trained on this batch in reduced precision.
+
+        On a CPU, oneDNN's BF16 gives such a kernel wrong gradients on a feature map of one or two rows.
+        """
         return self.on_gpu or min(batch.image.shape[1:3]) > _TINY_SIDE
 
-    def batches(self, views: Views | NativeViews, plan: Sequence[Sequence[Key]]) -> Iterator[Batch]:
-        """One batch for each list of keys. For a GPU, other processes make them ahead, in pinned memory."""
+    def batches(self, views: Views | NativeViews, plan: Sequence[Sequence[ViewKey]]) -> Iterator[Batch]:
+        """Yield one batch of `views` for each list of keys in `plan`.
+
+        For a GPU, loader processes prepare the batches ahead of time, in pinned memory.
+        """
         loader: DataLoader[Tensor] = DataLoader(
             views,  # type: ignore[arg-type]
             batch_sampler=plan,  # type: ignore[arg-type]
-            num_workers=min(cores() - 1, _MOST_LOADERS, len(plan) - 1) if self.on_gpu and plan else 0,
+            num_workers=min(cores() - 1, _MAX_LOADERS, len(plan) - 1) if self.on_gpu and plan else 0,
             pin_memory=self.on_gpu,
         )
-        for keys, pictures in zip(plan, loader, strict=True):
-            pictures = pictures.to(self.device, non_blocking=True)
-            yield Batch(keys, pictures[..., :3].contiguous(), pictures[..., 3:].movedim(3, 1).contiguous() / 255)
+        for keys, samples in zip(plan, loader, strict=True):
+            samples = samples.to(self.device, non_blocking=True)
+            yield Batch(keys, samples[..., :3].contiguous(), samples[..., 3:].movedim(3, 1).contiguous() / 255)
 
 
-def in_order(count: int, batch: int, view: int = 0) -> list[list[Key]]:
-    """A plan that takes one view of every picture."""
+def in_order(count: int, batch: int, view: int = 0) -> list[list[ViewKey]]:
+    """Return a plan for `Hardware.batches` that takes one view of the first `count` samples, `batch` at a time."""
     return [[(view, index) for index in range(start, min(start + batch, count))] for start in range(0, count, batch)]

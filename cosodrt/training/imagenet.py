@@ -30,33 +30,40 @@ PUBLISHED = {
 
 
 def locate(published: HubFile, settings: Settings) -> Path:
-    """Return the checked file of the backbone that a run starts from."""
+    """Return the checked file of the `published` backbone, from the hub or from the folder that `settings` names."""
     logger.info("The backbone's weights come from %s.", settings.backbone or published.repository)
     local = published.local(settings.backbone) if settings.backbone else None
     return backbones.checked_file(published, local, settings.custom_backbone)
 
 
 def _for_caffe_input(weight: Tensor) -> tuple[Tensor, Tensor]:
-    """A first convolution's weight for BGR minus a mean, and the bias that makes its output the same."""
+    """Adapt a first convolution from torchvision's normalised RGB input to Caffe's, which is BGR minus a mean.
+
+    Returns:
+        The new weight, and the amount to add to the bias so that the output stays the same.
+    """
     rgb, bgr = imagenet_input(), caffe_input()
     weight = (weight * rgb.scale).flip(1)
     return weight, (weight * (bgr.mean - rgb.mean.flip(0))).sum((1, 2, 3))
 
 
-def start_vgg16(backbone: VGG16, file: Path) -> None:
+def initialise_vgg16(backbone: VGG16, file: Path) -> None:
+    """Load torchvision's VGG16 weights from `file` into a backbone that takes Caffe's input."""
     state = read_vgg16(file).state_dict()
     state["0.weight"], shift = _for_caffe_input(state["0.weight"])
     state["0.bias"] += shift
     backbone.load_state_dict(state)
 
 
-def start_resnet(backbone: ResNet, file: Path, depth: int) -> None:
+def initialise_resnet(backbone: ResNet, file: Path, depth: int) -> None:
+    """Load torchvision's ResNet weights from `file` into a backbone of that `depth` that takes Caffe's input."""
     published = read_state(file, f"ResNet-{depth}'s model.safetensors")
     published = {name: value for name, value in published.items() if not name.startswith("fc.")}
     state: State = load_strictly(
         lambda: ResNet(depth, pool_padding=1, dilated=False), published, file, f"ResNet-{depth}"
     ).state_dict()
-    # The input's scale goes into the norm. In the weights it would make them tiny beside Adam's steps.
+    # The input's scale is folded into the batch norm. Folded into the convolution, it would make the weights tiny
+    # compared with Adam's steps.
     gain = 1 / imagenet_input().scale.mean()
     state["conv1.weight"], shift = _for_caffe_input(gain * state["conv1.weight"])
     state["bn1.running_mean"] = gain * state["bn1.running_mean"] - shift

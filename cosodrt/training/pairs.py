@@ -1,4 +1,4 @@
-"""Images with their masks: finding, checking and splitting them."""
+"""Finding, reading and splitting the pairs of an image and its mask."""
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
@@ -16,18 +16,29 @@ from cosodrt.runtime.devices.cpu import downscale_frame
 from cosodrt.system.resources import cores
 
 Progress = Callable[[str, float], AbstractContextManager[Callable[[float], None]]]
-"""Given a description and a total, yields the function that counts work done."""
+"""Opens a progress display for a description and a total. The context gives a function that adds finished work."""
 
 Result = TypeVar("Result")
 _READ_AHEAD = 64
 
 
 class Pair(NamedTuple):
+    """The files of an image and of its mask."""
+
     image: Path
     mask: Path
 
     def read(self, size: Size | None = None, bit_depth: int | None = None, longest: int = 512) -> np.ndarray:
-        """H×W×4 uint8: RGB and the mask. Without `size`, at its own shape but no side over `longest`."""
+        """Read both files, and check that their sizes agree.
+
+        Args:
+            size: The size of the result. By default the image keeps its shape, and is downscaled only if it is large.
+            bit_depth: The number of bits that a 16-bit image uses, as for `cosodrt.load`.
+            longest: The longest side of the result, if no size is given.
+
+        Returns:
+            The sample, an H×W×4 uint8 array of RGB and the mask.
+        """
         photo = images.read_photo(self.image, size or (longest, longest), bit_depth)
         mask = masks.read_mask(self.mask)
         height, width = photo.size
@@ -42,7 +53,7 @@ class Pair(NamedTuple):
 
 
 def find_pairs(image_folder: Path, mask_folder: Path) -> list[Pair]:
-    """The images of a folder and of its subfolders, each with the mask of its name in the other tree."""
+    """Return each image in `image_folder` and its subfolders, with the mask at the same place in `mask_folder`."""
     if not image_folder.is_dir():
         raise InputError(f"{image_folder} is not a folder; expected one with images. Check the path.")
     if mask_folder.exists() and image_folder.samefile(mask_folder):
@@ -57,14 +68,17 @@ def find_pairs(image_folder: Path, mask_folder: Path) -> list[Pair]:
 
 
 def hold_out(pairs: Sequence[Pair], share: float) -> tuple[list[Pair], list[Pair]]:
-    """Training and validation pairs. Names alone decide, so runs with other seeds can be compared."""
+    """Split the pairs, and return those for training and those for validation, which are `share` of all.
+
+    The split depends only on the images' names, so that runs with different seeds can be compared.
+    """
     count = min(max(round(share * len(pairs)), share > 0), len(pairs) - 1)
-    by_chance = sorted(pairs, key=lambda pair: hashlib.sha256(ascii(pair.image.stem).encode()).digest())
-    return sorted(by_chance[count:]), sorted(by_chance[:count])
+    shuffled = sorted(pairs, key=lambda pair: hashlib.sha256(ascii(pair.image.stem).encode()).digest())
+    return sorted(shuffled[count:]), sorted(shuffled[:count])
 
 
 def fingerprint(pairs: Sequence[Pair]) -> str:
-    """Changes with the files' order and contents, but not with their place or dates."""
+    """Return a hash of the files' contents and order. It does not change if they are moved or their dates change."""
     digest = hashlib.sha256()
     for pair in pairs:
         for file in pair:
@@ -73,7 +87,7 @@ def fingerprint(pairs: Sequence[Pair]) -> str:
 
 
 def read_each(pairs: Sequence[Pair], read: Callable[[Pair], Result], progress: Progress) -> Iterator[Result]:
-    """`read` of every pair, in order, on all cores."""
+    """Call `read` on every pair, using all cores, and yield the results in order while reporting to `progress`."""
     with ThreadPoolExecutor(cores()) as pool, progress("Reading images", len(pairs)) as advance:
         for start in range(0, len(pairs), _READ_AHEAD):
             for result in pool.map(read, pairs[start : start + _READ_AHEAD]):

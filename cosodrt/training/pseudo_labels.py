@@ -1,5 +1,11 @@
-"""Putting a scene in a random group, and saying what its map should be there."""
+"""Pseudo-labels for `coeg-dino`: the map that a scene should get in a randomly drawn group.
 
+Saliency masks say where the objects are, but not which of them a group has in common. So each scene is put in a group
+of training objects, and rules decide from the group's axis which of the scene's objects are targets and which are
+background. Pixels about which the rules are uncertain carry no loss.
+"""
+
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import torch
@@ -9,156 +15,190 @@ from torch import Tensor
 
 from cosodrt.models.coeg_dino.head import CLASSES, class_shares
 from cosodrt.training import groups
-
-_STRANGER, _BY_KIND = 0.16, 0.6  # shares of the groups
-_MISNAMED = 0.25  # the share of the scenes in which the head is shown partly wrong kinds
-_WRONG = (0.45, 0.8)  # how much of each kind then goes to another
-_TRIES = 2
-_LEANING = 0.5  # the most of another object, or of the background, that is mixed into an axis
-_UNSALIENT = 2  # the odds that a thing outside the masks gets a group, against one inside
-
-# Each pair is (yes, no), and what lies between carries no loss.
-_MEMBER, _NO_MEMBER = 0.34, 0.27  # an object's cosine with the axis
-_RIVAL, _NO_RIVAL = 0.9, 0.78  # that cosine as a share of the best in its scene
-_KIN, _NO_KIN = 0.75, 0.55  # the same share, for a thing of the group's own kind
-_FOREIGN, _NOT_FOREIGN = 0.3, 0.22  # how much better a token fits some cluster of objects than the axis
-_OTHER, _NOT_OTHER = 0.4, -0.1  # how much likelier a token is of another kind than of the group's
-_UNMASKED, _NOT_UNMASKED = 0.55, 0.3  # how likely a token outside the masks is of the group's kind
-
-_NAMED = 0.5  # the share of one kind from which a token or an object goes by that name
-_PURE, _LEAD = 0.4, 2.5  # the same for a group, and its ratio to the next kind's
-_MIXED = 0.15  # the share of other kinds from which an object may hold a part that is not wanted
-_TWIN = 0.75  # a cosine so high that two names for it are the namer's fault
+from cosodrt.training.pseudo_label_settings import PseudoLabelSettings
 
 
-class Scene(NamedTuple):
-    """A batch of N scenes, each of M objects and h×w tokens."""
+class SceneBatch(NamedTuple):
+    """N scenes, each of which has M objects and h×w tokens."""
 
     masks: Tensor
-    """N×M×H×W."""
-    cover: Tensor
-    """N×M×h×w: how much of each token each mask covers."""
+    """The N×M×H×W masks of the objects."""
+    coverage: Tensor
+    """The N×M×h×w share of each token that each mask covers."""
     descriptors: Tensor
-    """N×h×w×C, of unit length."""
-    objects: Tensor
-    """N×M×C: each object's embedding in its own picture, where it is neither small nor hidden."""
+    """The N×h×w×C descriptors, at unit length."""
+    embeddings: Tensor
+    """The N×M×C embeddings of the objects, taken from their own samples, where they are neither small nor hidden."""
 
 
-class Lesson(NamedTuple):
+class PseudoLabels(NamedTuple):
+    """What the head is told about the groups of N scenes, and what it should answer."""
+
     axis: Tensor
+    """The N×C axes of the groups."""
     attention: Tensor
+    """The N×h×w cosines between the descriptors and the axis."""
     target: Tensor
-    known: Tensor
-    """N×H×W weights of the target's pixels."""
-
-
-def _choose_kinds(scene: Scene, bank: groups.Objects, own: Tensor, absent: Tensor, random: Generator) -> Tensor:
-    """For some scenes, a kind that they show; for a stranger, one that they lack but resemble. Otherwise 0."""
-    salient = scene.cover.sum(1).flatten(1).unsqueeze(1) + _UNSALIENT
-    shown = (salient @ (class_shares(scene.descriptors.flatten(1, 2)) > _NAMED).float()).squeeze(1).sqrt()
-    alike = ((own @ bank.kind_centres.T).clamp(min=0) ** 10 + 1e-9) * (shown == 0) * (class_shares(own) < groups.HOLDS)
-    odds = torch.where(absent[:, None], alike, shown / (bank.kind_sizes + 1) ** 0.25) * (bank.kind_sizes > 0)
-    return groups.draw(odds, 1, random).squeeze(1) * torch.from_numpy(random.random(len(odds)) < _BY_KIND).to(absent)
-
-
-def _draw_axes(scene: Scene, bank: groups.Objects, random: Generator) -> tuple[Tensor, Tensor]:
-    """For each scene, a group's axis that one of its objects follows, or for a stranger, none. Then that, leaning."""
-    descriptors, cover = scene.descriptors.flatten(1, 2), scene.cover.flatten(2)
-    count, device = len(cover), cover.device
-    strangers = random.random(count) < _STRANGER
-    rows, absent = torch.arange(count, device=device), torch.from_numpy(strangers).to(device)
-    chosen = groups.draw((cover.sum(2) - 1).clamp(min=0) ** 0.25, 1, random).squeeze(1)
-    own, tokens = scene.objects[rows, chosen], groups.sample_tokens(descriptors, cover[rows, chosen])
-    kinds = _choose_kinds(scene, bank, own, absent, random)
-    axes, settled = torch.zeros_like(own), torch.zeros_like(absent)
-    for _ in range(_TRIES):
-        axes = torch.where(settled[:, None], axes, bank.draw_axes(tokens, kinds, strangers, random))
-        cosines = (own * axes).sum(1)
-        settled = (kinds > 0) | torch.where(absent, cosines < _NO_MEMBER, cosines > _MEMBER)
-
-    # A random partner is seldom a look-alike, so the axis is made to lean towards it, or to the scene.
-    # A stranger's leans towards the stranger, as if the group held several.
-    other = torch.where(absent[:, None], cover[rows, chosen] / 2, cover.sum(1) - cover[rows, chosen])
-    rest = groups.embed(descriptors, torch.stack([other, (1 - cover.sum(1)).clamp(min=0)], 1))
-    leaning = _LEANING * random.uniform((-0.4, -1.5), 1, (count, 1, 2)).clip(min=0)
-    leaning[strangers] *= (0.6, 0)
-    shares = torch.from_numpy(leaning).to(axes)
-    shares[:, 0, 1] *= 1 + (kinds > 0)  # where the kind says what is wanted, the scene may weigh as much as the object
-    return axes, F.normalize(axes + (shares @ rest).squeeze(1), dim=1)
-
-
-def _grown(maps: Tensor, cells: int) -> Tensor:
-    return F.max_pool2d(maps.float(), 2 * cells + 1, 1, cells) > 0
+    """The N×H×W maps that the head should draw."""
+    certainty: Tensor
+    """The N×H×W weights of the target's pixels in the loss, which are 0 where the rules are uncertain."""
 
 
 class _Group(NamedTuple):
-    """One for each of N scenes."""
+    """The group of each of N scenes."""
 
     axis: Tensor
-    kind: Tensor
-    """Its commonest kind, counted from 0 among the named ones."""
-    named: Tensor
-    """N×1: whether the group goes by that kind."""
-
-    @classmethod
-    def along(cls, axis: Tensor) -> "_Group":
-        leading, kinds = class_shares(axis)[:, 1:].topk(2)
-        return cls(axis, kinds[:, 0], leading[:, :1] > (_LEAD * leading[:, 1:]).clamp(min=_PURE))
+    leading_class: Tensor
+    """The index of the class with the largest share of the axis, among the classes after class 0."""
+    has_class: Tensor
+    """N×1 flags that say whether that class is dominant enough to be the group's class."""
 
     def shares(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
-        """In N×…×C vectors: of the group's kind, and of all other named kinds."""
-        kinds = class_shares(vectors)[..., 1:]
-        ours = kinds.take_along_dim(self.kind.view(-1, *[1] * (kinds.ndim - 1)), -1).squeeze(-1)
-        return ours, kinds.sum(-1) - ours
+        """Return the share that the leading class has of N×…×C vectors, and the share of all other known classes."""
+        known = class_shares(vectors)[..., 1:]
+        own = known.take_along_dim(self.leading_class.view(-1, *[1] * (known.ndim - 1)), -1).squeeze(-1)
+        return own, known.sum(-1) - own
 
 
-def _judge_objects(scene: Scene, group: _Group) -> Tensor:
-    """N×4×M flags: a target, possibly one, of the group's kind and of others too, and not of the group's kind."""
-    ours, theirs = group.shares(scene.objects)
-    cosines = (scene.objects @ group.axis.unsqueeze(2)).squeeze(2)
-    kin, alien = group.named & (ours > groups.HOLDS), group.named & (ours < groups.HOLDS / 4) & (theirs > _NAMED)
-    best = (cosines * (scene.cover.sum((2, 3)) > 0.5) * ~alien).amax(1, keepdim=True)
-    sure = (cosines > (_RIVAL * best).clamp(min=_MEMBER)) & ~alien
-    sure |= kin & (cosines > (_KIN * best).clamp(min=_NO_MEMBER))
-    possible = (cosines > (_NO_RIVAL * best).clamp(min=_NO_MEMBER)) & (~alien | (cosines > _TWIN))
-    possible |= sure | (kin & (cosines > _NO_KIN * best))
-    return torch.stack([sure, possible, kin & (theirs > _MIXED), ~kin], 1)
+def _dilate(maps: Tensor, tokens: int) -> Tensor:
+    return F.max_pool2d(maps.float(), 2 * tokens + 1, 1, tokens) > 0
 
 
-def _judge_tokens(scene: Scene, group: _Group, attention: Tensor, clusters: Tensor) -> Tensor:
-    """A mask may join a rider to the horse, and leaves out things that are not salient.
+@dataclass(frozen=True)
+class PseudoLabeller:
+    """Puts scenes in groups of objects from `bank`, and labels them by the rules in `settings`."""
 
-    N×4×h×w: how foreign a token is by its looks and by its kind, and whether it is surely, or perhaps, such a thing.
-    """
-    ours, theirs = group.shares(scene.descriptors)
-    misfit = (scene.descriptors @ clusters.T).amax(3) - attention
-    misfit = F.avg_pool2d(misfit.unsqueeze(1), 3, 1, 1, count_include_pad=False).squeeze(1)
-    peak, masked = (attention * ours).amax((1, 2), keepdim=True), scene.cover.sum(1) > 0.1
-    beyond = group.named.unsqueeze(2) & ~_grown(masked, 1)  # tokens next to an object resemble it
-    surely = beyond & (ours > _UNMASKED) & (attention > _KIN * peak) & ~_grown(masked, 2)
-    perhaps = _grown(beyond & (ours > _NOT_UNMASKED) & (attention > _NO_KIN * peak), 1) & beyond
-    return torch.stack([misfit, theirs - ours, surely, perhaps], 1)
+    bank: groups.ObjectBank
+    settings: PseudoLabelSettings = field(default_factory=PseudoLabelSettings)
 
+    @torch.no_grad()
+    def label(self, scenes: SceneBatch, random: Generator) -> PseudoLabels:
+        """Draw a group for each scene with `random`, and return the scenes' pseudo-labels in those groups."""
+        axes, tilted_axes = self._draw_axes(scenes, random)
+        group, size = self._describe_group(axes), scenes.masks.shape[2:]
+        attention = torch.einsum("nhwc,nc->nhw", scenes.descriptors, tilted_axes)
 
-def misnamed(descriptors: Tensor, random: Generator) -> Tensor:
-    """The namer errs more on new images than on those that it learnt from, so the head must not trust it wholly."""
-    count = len(descriptors)
-    wrong = (random.random(count) < _MISNAMED) * random.uniform(*_WRONG, count)
-    rest, named = descriptors.split([descriptors.shape[3] - CLASSES + 1, CLASSES - 1], 3)
-    return torch.cat([rest, named.lerp(named.roll(1, 3), torch.from_numpy(wrong).to(named).view(-1, 1, 1, 1))], 3)
+        # The verdicts on objects reach the pixels through the masks, and those on tokens by upscaling.
+        by_object = self._judge_objects(scenes, group).float() @ scenes.masks.flatten(2)
+        certain, possible, mixed, lacks_class = by_object.clamp(max=1).unflatten(2, size).unbind(1)
+        by_token = F.interpolate(self._judge_tokens(scenes, group, attention), size, mode="bilinear")
+        cluster_margin, class_margin, certain_unmasked, possible_unmasked = by_token.unbind(1)
 
+        class_margin = torch.where(mixed > 0.5, class_margin, -1)
+        cluster_margin = torch.where(lacks_class > 0.5, cluster_margin, 0)
+        other_cluster, other_class = self.settings.other_cluster_margin, self.settings.other_class_margin
+        certainly_kept = (cluster_margin <= other_cluster.no) & (class_margin < other_class.no)
+        possibly_kept = (cluster_margin <= other_cluster.yes) & (class_margin < other_class.yes)
+        # The outline of an object's tokens is coarser than the object, so the target stays a little inside it.
+        unmasked = certain_unmasked > 0.6
+        doubt = torch.maximum(
+            possible * possibly_kept - certain * certainly_kept, (possible_unmasked > 0.5) & ~unmasked
+        )
+        return PseudoLabels(tilted_axes, attention, torch.maximum(certain * possibly_kept, unmasked), 1 - doubt)
 
-@torch.no_grad()
-def draw_lesson(scene: Scene, bank: groups.Objects, random: Generator) -> Lesson:
-    axes, leaning = _draw_axes(scene, bank, random)
-    group, size = _Group.along(axes), scene.masks.shape[2:]
-    attention = torch.einsum("nhwc,nc->nhw", scene.descriptors, leaning)
-    by_object = (_judge_objects(scene, group).float() @ scene.masks.flatten(2)).clamp(max=1).unflatten(2, size)
-    by_token = F.interpolate(_judge_tokens(scene, group, attention, bank.clusters), size, mode="bilinear")
-    (sure, possible, mixed, unnamed), (misfit, other, surely, perhaps) = by_object.unbind(1), by_token.unbind(1)
+    def add_class_noise(self, descriptors: Tensor, random: Generator) -> Tensor:
+        """Return the N×h×w×C descriptors, with partly wrong class probabilities in scenes that `random` chooses.
 
-    other, misfit = torch.where(mixed > 0.5, other, -1), torch.where(unnamed > 0.5, misfit, 0)
-    kept, left = (misfit <= _NOT_FOREIGN) & (other < _NOT_OTHER), (misfit <= _FOREIGN) & (other < _OTHER)
-    unmasked = surely > 0.6  # a little inside its tokens, whose outline is not the thing's
-    doubt = torch.maximum(possible * left - sure * kept, (perhaps > 0.5) & ~unmasked)
-    return Lesson(leaning, attention, torch.maximum(sure * left, unmasked), 1 - doubt)
+        The classifier makes more mistakes on new images than on its training set, so the head must learn to doubt it.
+        """
+        count, settings = len(descriptors), self.settings
+        corrupted = random.random(count) < settings.class_noise_probability
+        moved = corrupted * random.uniform(*settings.class_noise_range, count)
+        rest, known = descriptors.split([descriptors.shape[3] - CLASSES + 1, CLASSES - 1], 3)
+        return torch.cat([rest, known.lerp(known.roll(1, 3), torch.from_numpy(moved).to(known).view(-1, 1, 1, 1))], 3)
+
+    def _draw_classes(self, scenes: SceneBatch, embeddings: Tensor, is_distractor: Tensor, random: Generator) -> Tensor:
+        """Return the class of each scene's group, or 0 for a group of objects that merely look alike.
+
+        A scene gets a class that it shows. A distractor gets one that it lacks, but that resembles its object, whose
+        embedding is given.
+        """
+        bank, settings = self.bank, self.settings
+        token_weights = scenes.coverage.sum(1).flatten(1).unsqueeze(1) + settings.background_class_weight
+        token_classes = class_shares(scenes.descriptors.flatten(1, 2)) > settings.class_share
+        shown = (token_weights @ token_classes.float()).squeeze(1).sqrt()
+        similarity = (embeddings @ bank.class_centres.T).clamp(min=0) ** 10 + 1e-9
+        similar_but_absent = similarity * (shown == 0) * (class_shares(embeddings) < groups.CONTAINS_CLASS)
+        weights = torch.where(is_distractor[:, None], similar_but_absent, shown / (bank.class_sizes + 1) ** 0.25)
+        classes = groups.weighted_choice(weights * (bank.class_sizes > 0), 1, random).squeeze(1)
+        by_class = random.random(len(classes)) < settings.class_group_probability
+        return classes * torch.from_numpy(by_class).to(is_distractor)
+
+    def _draw_axes(self, scenes: SceneBatch, random: Generator) -> tuple[Tensor, Tensor]:
+        """Draw a group for one object of each scene. The object follows the group, unless it is made a distractor.
+
+        Returns:
+            The groups' N×C axes, by which the scenes are labelled, and tilted copies of them, which the head is shown.
+        """
+        settings, descriptors, coverage = self.settings, scenes.descriptors.flatten(1, 2), scenes.coverage.flatten(2)
+        count, device = len(coverage), coverage.device
+        distractors = random.random(count) < settings.distractor_probability
+        rows, is_distractor = torch.arange(count, device=device), torch.from_numpy(distractors).to(device)
+        chosen = groups.weighted_choice((coverage.sum(2) - 1).clamp(min=0) ** 0.25, 1, random).squeeze(1)
+        embeddings, chosen_coverage = scenes.embeddings[rows, chosen], coverage[rows, chosen]
+        picked = groups.pick_descriptors(descriptors, chosen_coverage)
+        classes = self._draw_classes(scenes, embeddings, is_distractor, random)
+        axes, accepted = torch.zeros_like(embeddings), torch.zeros_like(is_distractor)
+        for _ in range(settings.group_attempts):
+            axes = torch.where(accepted[:, None], axes, self.bank.draw_axes(picked, classes, distractors, random))
+            cosines = (embeddings * axes).sum(1)
+            as_intended = torch.where(is_distractor, cosines < settings.cosine.no, cosines > settings.cosine.yes)
+            accepted = (classes > 0) | as_intended
+
+        # The other objects of a scene seldom resemble the chosen one, which would make the task too easy. So the axis
+        # is tilted towards them and towards the background. A distractor's axis is tilted towards the distractor
+        # itself, as if the group held several like it.
+        others = torch.where(is_distractor[:, None], chosen_coverage / 2, coverage.sum(1) - chosen_coverage)
+        directions = groups.embed(descriptors, torch.stack([others, (1 - coverage.sum(1)).clamp(min=0)], 1))
+        drawn_tilts = settings.max_axis_tilt * random.uniform((-0.4, -1.5), 1, (count, 1, 2)).clip(min=0)
+        drawn_tilts[distractors] *= (0.6, 0)
+        tilts = torch.from_numpy(drawn_tilts).to(axes)
+        # If the group has a class, the head can still find the target, so the tilt towards the background is doubled.
+        tilts[:, 0, 1] *= 1 + (classes > 0)
+        return axes, F.normalize(axes + (tilts @ directions).squeeze(1), dim=1)
+
+    def _describe_group(self, axes: Tensor) -> _Group:
+        shares, classes = class_shares(axes)[:, 1:].topk(2)
+        needed = (self.settings.group_class_lead * shares[:, 1:]).clamp(min=self.settings.group_class_share)
+        return _Group(axes, classes[:, 0], shares[:, :1] > needed)
+
+    def _judge_objects(self, scenes: SceneBatch, group: _Group) -> Tensor:
+        """Return N×4×M flags for the scenes' objects.
+
+        They say whether an object is certainly a target, whether it is possibly one, whether it contains other classes
+        besides the group's, and whether it lacks the group's class.
+        """
+        settings = self.settings
+        own_share, other_share = group.shares(scenes.embeddings)
+        cosines = (scenes.embeddings @ group.axis.unsqueeze(2)).squeeze(2)
+        same_class = group.has_class & (own_share > groups.CONTAINS_CLASS)
+        other_class = group.has_class & (own_share < groups.CONTAINS_CLASS / 4) & (other_share > settings.class_share)
+        visible = scenes.coverage.sum((2, 3)) > 0.5
+        best = (cosines * visible * ~other_class).amax(1, keepdim=True)
+
+        absolute, relative, lenient = settings.cosine, settings.relative_cosine, settings.same_class_relative_cosine
+        certain = (cosines > (relative.yes * best).clamp(min=absolute.yes)) & ~other_class
+        certain |= same_class & (cosines > (lenient.yes * best).clamp(min=absolute.no))
+        possible = cosines > (relative.no * best).clamp(min=absolute.no)
+        possible &= ~other_class | (cosines > settings.misclassified_cosine)
+        possible |= certain | (same_class & (cosines > lenient.no * best))
+        mixed = same_class & (other_share > settings.mixed_object_share)
+        return torch.stack([certain, possible, mixed, ~same_class], 1)
+
+    def _judge_tokens(self, scenes: SceneBatch, group: _Group, attention: Tensor) -> Tensor:
+        """Return N×4×h×w maps that correct the masks, which may join a rider to a horse and omit unsalient objects.
+
+        The first two are the margins by which a token fits another cluster, and other classes, better than the group.
+        The last two say whether a token outside the masks is certainly a target, and whether it is possibly one.
+        """
+        own_share, other_share = group.shares(scenes.descriptors)
+        cluster_margin = (scenes.descriptors @ self.bank.cluster_centres.T).amax(3) - attention
+        cluster_margin = F.avg_pool2d(cluster_margin.unsqueeze(1), 3, 1, 1, count_include_pad=False).squeeze(1)
+
+        share, relative = self.settings.unmasked_class_share, self.settings.same_class_relative_cosine
+        best, masked = (attention * own_share).amax((1, 2), keepdim=True), scenes.coverage.sum(1) > 0.1
+        # The tokens next to an object resemble it, so they are not taken for another object.
+        outside = group.has_class.unsqueeze(2) & ~_dilate(masked, 1)
+        certain = outside & (own_share > share.yes) & (attention > relative.yes * best) & ~_dilate(masked, 2)
+        possible = _dilate(outside & (own_share > share.no) & (attention > relative.no * best), 1) & outside
+        return torch.stack([cluster_margin, other_share - own_share, certain, possible], 1)

@@ -1,6 +1,7 @@
-"""Scenes composed of several pictures, so that objects come small, repeated, cut off and beside other kinds.
+"""Scenes that are composed of several samples, so that objects appear small, repeated, cut off and beside others.
 
-A scene has one mask for each of its pictures. The first is the picture whose view it is.
+A scene is an H×W×C uint8 array of RGB, followed by one mask for each of its samples. The first mask belongs to the
+sample of which the scene is a view.
 """
 
 from collections.abc import Sequence
@@ -11,52 +12,59 @@ from numpy.random import Generator
 from cosodrt.images import Size, opencv
 from cosodrt.masks import FOREGROUND_ABOVE
 from cosodrt.runtime.devices.cpu import downscale_frame
-from cosodrt.training.views import Key, Views, mirrored, reframed
+from cosodrt.training.views import ViewKey, Views, mirrored, reframed
 
-PICTURES = 3
-_ALONE_EVERY = 4
-_TILED = 0.45  # of the composed views; the rest are pasted
-_SIDES = (0.14, 0.8)  # of a pasted object, as shares of the frame
+SAMPLES_PER_SCENE = 3
+_PLAIN_VIEW_INTERVAL = 4
+"""One view in this many shows its sample without any others."""
+_TILING_PROBABILITY = 0.45
+"""The probability that a scene is made of tiles, rather than by pasting objects into one sample."""
+_PASTED_SIDES = (0.14, 0.8)
+"""The smallest and the largest side of a pasted object, as shares of the scene's side."""
 
 
-def _as_scene(picture: np.ndarray, number: int) -> np.ndarray:
-    scene = np.zeros((*picture.shape[:2], 3 + PICTURES), np.uint8)
-    scene[..., :3], scene[..., 3 + number] = picture[..., :3], picture[..., 3]
+def _as_scene(sample: np.ndarray, number: int) -> np.ndarray:
+    """Return a scene that shows only this sample, whose mask becomes the scene's mask with this number."""
+    scene = np.zeros((*sample.shape[:2], 3 + SAMPLES_PER_SCENE), np.uint8)
+    scene[..., :3], scene[..., 3 + number] = sample[..., :3], sample[..., 3]
     return scene
 
 
 def _cut(size: Size, axis: int, random: Generator) -> list[Size]:
+    """Cut a rectangle in two across an axis, and return the sizes of the parts."""
     first = round(size[axis] * random.uniform(0.35, 0.65))
     return [(size[0], length) if axis else (length, size[1]) for length in (first, size[axis] - first)]
 
 
-def tiled(pictures: Sequence[np.ndarray], random: Generator) -> np.ndarray:
-    """Two to four tiles in one frame. A fourth repeats the first picture."""
-    axis, numbers, strips = int(random.random() < 0.8), iter([*range(PICTURES), 0]), []
-    for strip in _cut(pictures[0].shape[:2], axis, random):
+def tiled(samples: Sequence[np.ndarray], random: Generator) -> np.ndarray:
+    """Return a scene of two to four tiles, each of which shows one of the samples. A fourth repeats the first."""
+    axis, numbers, strips = int(random.random() < 0.8), iter([*range(SAMPLES_PER_SCENE), 0]), []
+    for strip in _cut(samples[0].shape[:2], axis, random):
         sizes = _cut(strip, 1 - axis, random) if random.random() < 0.4 else [strip]
         tiles = [
-            _as_scene(reframed(pictures[number], size, random), number)
+            _as_scene(reframed(samples[number], size, random), number)
             for size, number in zip(sizes, numbers, strict=False)
         ]
         strips.append(np.concatenate(tiles[:: random.choice([1, -1])], 1 - axis))
     return np.concatenate(strips[:: random.choice([1, -1])], axis)
 
 
-def _box(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The corner and the size of what a mask marks; of all of it, if it marks nothing."""
+def _bounding_box(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the top left corner and the size of a mask's foreground, or of the whole mask if it is empty."""
     left, top, width, height = opencv().boundingRect((mask > FOREGROUND_ABOVE).view(np.uint8))
     return np.array([top, left]), np.array([height, width] if height else mask.shape)
 
 
-def _paste(scene: np.ndarray, picture: np.ndarray, number: int, random: Generator) -> None:
+def _paste(scene: np.ndarray, sample: np.ndarray, number: int, random: Generator) -> None:
+    """Paste the sample's object into the scene at a random place and size, and add it to the mask with this number."""
     shape = np.array(scene.shape[:2])
-    (top, left), size = _box(picture[..., 3])
-    cutout = mirrored(picture[top : top + size[0], left : left + size[1]], random)
-    scale = min(1.1, np.exp(random.uniform(*np.log(_SIDES))) / (size / shape).max())
+    (top, left), size = _bounding_box(sample[..., 3])
+    cutout = mirrored(sample[top : top + size[0], left : left + size[1]], random)
+    scale = min(1.1, np.exp(random.uniform(*np.log(_PASTED_SIDES))) / (size / shape).max())
     size = np.rint(size * scale * random.uniform(0.87, 1.15, 2)).astype(int).clip(1)
-    if random.random() < 0.35:  # on the first object, like a rider
-        corner, extent = _box(scene[..., 3])
+    # Some objects are put on top of the first one, like a rider on a horse.
+    if random.random() < 0.35:
+        corner, extent = _bounding_box(scene[..., 3])
         centre = corner + extent * random.uniform((-0.1, 0.1), (0.8, 0.9))
     else:
         centre = shape * random.random(2)
@@ -64,44 +72,54 @@ def _paste(scene: np.ndarray, picture: np.ndarray, number: int, random: Generato
     low, high = start.clip(0), np.minimum(start + size, shape)
     if (high <= low).any():
         return
-    place = scene[low[0] : high[0], low[1] : high[1]]
+    region = scene[low[0] : high[0], low[1] : high[1]]
     (top, left), (bottom, right) = low - start, high - start
     patch = _as_scene(downscale_frame(cutout, (size[0], size[1]))[top:bottom, left:right], number).astype(np.float32)
     opacity = patch[..., 3 + number, None] / 255
     patch[..., 3 + number] = 255
-    if random.random() < 0.5:  # in the scene's own light, it stands out less
-        light = (place[..., :3].mean((0, 1)) + 20) / (patch[..., :3].mean((0, 1)) + 20)
+    # Half of the objects take on the colour of their surroundings, so that they stand out less.
+    if random.random() < 0.5:
+        light = (region[..., :3].mean((0, 1)) + 20) / (patch[..., :3].mean((0, 1)) + 20)
         patch[..., :3] = (patch[..., :3] * light ** random.random()).clip(max=255)
-    if random.random() < 0.4:  # behind the other objects
-        opacity *= (1 - place[..., 3:].sum(2, np.float32, keepdims=True) / 255).clip(0)
-    place[:] = np.rint(place + opacity * (patch - place))
+    # Some objects go behind those that are already there.
+    if random.random() < 0.4:
+        opacity *= (1 - region[..., 3:].sum(2, np.float32, keepdims=True) / 255).clip(0)
+    region[:] = np.rint(region + opacity * (patch - region))
 
 
-def pasted(pictures: Sequence[np.ndarray], random: Generator) -> np.ndarray:
-    """The first picture with the second one's object, and up to three more objects of any of the pictures."""
-    scene = _as_scene(reframed(pictures[0], pictures[0].shape[:2], random), 0)
-    for number in (1, *random.integers(PICTURES, size=random.integers(4))):
-        _paste(scene, pictures[number], number, random)
+def pasted(samples: Sequence[np.ndarray], random: Generator) -> np.ndarray:
+    """Return the first sample with the second one's object pasted in, and up to three more objects of any sample."""
+    scene = _as_scene(reframed(samples[0], samples[0].shape[:2], random), 0)
+    for number in (1, *random.integers(SAMPLES_PER_SCENE, size=random.integers(4))):
+        _paste(scene, samples[number], number, random)
     return scene
 
 
-class Scenes(Views):
-    """Views 0, 4, 8 and so on show their picture alone, as all do without a seed."""
+class SceneViews(Views):
+    """Views that are scenes. Views 0, 4, 8 and so on show only their own sample, as all views do without a seed."""
 
-    def sources(self, key: Key) -> list[int]:
-        """The index of the picture behind each mask."""
-        random = np.random.default_rng([self.seed or 0, *key, PICTURES])
-        return [key[1], *random.integers(len(self), size=PICTURES - 1).tolist()]
+    def sample_indices(self, key: ViewKey) -> list[int]:
+        """Return, for each mask of a view, the index of the sample that it comes from."""
+        random = np.random.default_rng([self.seed or 0, *key, SAMPLES_PER_SCENE])
+        return [key[1], *random.integers(len(self), size=SAMPLES_PER_SCENE - 1).tolist()]
 
-    def places(self, index: int, grid: Size) -> np.ndarray:
-        """For each cell of a grid over a picture's view 0, its row and column as shares of the picture."""
-        shape = self.shelf.rows.shape[1:3]
-        rulers = np.rint(255 * (np.indices(shape).transpose(1, 2, 0) + 0.5) / shape).astype(np.uint8)
-        return downscale_frame(self.show(rulers, (0, index)), grid) / np.float32(255)
+    def token_positions(self, index: int, grid: Size) -> np.ndarray:
+        """Find where the tokens of view 0, which is mirrored and cropped, lie in the original sample.
 
-    def __getitem__(self, key: Key) -> np.ndarray:
-        if self.seed is None or key[0] % _ALONE_EVERY == 0:
+        Args:
+            index: The sample's index.
+            grid: The number of tokens down and across.
+
+        Returns:
+            The h×w×2 rows and columns of the tokens, as shares of the sample's height and width.
+        """
+        shape = self.cache.rows.shape[1:3]
+        coordinates = np.rint(255 * (np.indices(shape).transpose(1, 2, 0) + 0.5) / shape).astype(np.uint8)
+        return downscale_frame(self.augment(coordinates, (0, index)), grid) / np.float32(255)
+
+    def __getitem__(self, key: ViewKey) -> np.ndarray:
+        if self.seed is None or key[0] % _PLAIN_VIEW_INTERVAL == 0:
             return _as_scene(super().__getitem__(key), 0)
         random = np.random.default_rng([self.seed, *key])
-        pictures = [np.asarray(self.shelf.rows[index]) for index in self.sources(key)]
-        return (tiled if random.random() < _TILED else pasted)(pictures, random)
+        samples = [np.asarray(self.cache.rows[index]) for index in self.sample_indices(key)]
+        return (tiled if random.random() < _TILING_PROBABILITY else pasted)(samples, random)

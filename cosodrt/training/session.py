@@ -1,4 +1,4 @@
-"""One run, from folders of images and masks to a file of weights."""
+"""A training run, from folders of images and masks to a file of weights."""
 
 import logging
 import pkgutil
@@ -17,7 +17,7 @@ from cosodrt.training.boxes import read_boxes
 from cosodrt.training.hardware import Hardware
 from cosodrt.training.loop import Loop
 from cosodrt.training.settings import Settings
-from cosodrt.training.task import Job, Scores, Split
+from cosodrt.training.task import EpochScores, Job, Split
 from cosodrt.training.workspace import Workspace
 
 logger = logging.getLogger(__name__)
@@ -34,10 +34,28 @@ def train(
     cache: Path | None = None,
     overwrite: bool = False,
     progress: pairs.Progress = lambda description, total: nullcontext(lambda amount: None),
-) -> list[Scores]:
-    """Train, or resume, and write `output` after each epoch. Gives each epoch's loss and validation scores.
+) -> list[EpochScores]:
+    """Train a model, or resume a run with the same settings and data that was stopped.
 
-    Downscaled images and features go to `cache` and stay there. Without one they go when the run is done.
+    Args:
+        settings: The model, and the options that determine its weights.
+        images: A folder of images, which may have subfolders.
+        masks: A folder that has a mask with the same stem at the same place for each image.
+        output: The safetensors file to write. It is replaced after each epoch.
+        device: "auto", "cpu", "cuda" or "cuda:N".
+        precision: The precision of the arithmetic: "auto", "bf16", "fp16" or "fp32".
+        cache: A folder that keeps the downscaled images and the features for later runs. Without one, they are deleted
+            when the run ends.
+        overwrite: Whether to replace an existing `output`, or an unfinished run with other settings or data.
+        progress: Opens a progress display for each phase of the run. By default, nothing is shown.
+
+    Returns:
+        The loss and the validation scores of each epoch, by name.
+
+    Raises:
+        InputError: A file is missing or damaged, or `output` may not be replaced.
+        DeviceError: The device is not available, or has too little memory.
+        NumericalError: The loss or the weights are no longer finite. What was saved before is kept.
     """
     limit_library_threads()
     hardware = Hardware.choose(device, precision)
@@ -48,14 +66,14 @@ def train(
     training, validation = (Split(part, pairs.fingerprint(part)) for part in pairs.hold_out(found, settings.validation))
     if settings.boxes:
         training = replace(training, boxes=read_boxes(settings.boxes, images, [pair.image for pair in training.pairs]))
-    run = asdict(settings) | {
+    description = asdict(settings) | {
         "version": __version__,
         "weights": settings.weights and sha256(settings.weights),
         "backbone": settings.backbone and settings.backbone.name,
         "boxes": settings.boxes and sha256(settings.boxes),
         "data": [training.fingerprint, validation.fingerprint],
     }
-    workspace = Workspace(output, run, overwrite)
+    workspace = Workspace(output, description, overwrite)
     with workspace.claimed():
         counts = len(training.pairs), len(validation.pairs)
         logger.info("Training %s on %d images, with %d held out: %s", settings.model, *counts, hardware)

@@ -1,4 +1,4 @@
-"""What a run is asked to do. Reading this needs no PyTorch."""
+"""The settings of a training run. They can be made and checked without PyTorch."""
 
 import math
 from dataclasses import dataclass
@@ -14,22 +14,35 @@ from cosodrt.models.spec import TrainingDefaults
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """The options of `cosodrt train`. None leaves one to the model."""
+    """The options of `cosodrt train` that determine the weights. None stands for the model's default."""
 
     model: str
+    """The name of the model to train."""
     weights: Path | None = None
+    """A file of weights to fine-tune. Without one, the layers after the backbone start at random."""
     backbone: Path | None = None
+    """A local copy of the backbone's hub repository."""
     custom_backbone: bool = False
+    """Whether that copy may hold other weights than the published ones."""
     boxes: Path | None = None
+    """A file of bounding boxes in COCO's JSON format, from which `coeg-dino` learns its classes."""
     architecture: str | None = None
+    """The backbone of `egnet` or `sacnet`, such as "resnet50"."""
     size: Size | None = None
+    """The height and width to which the images are resized."""
     bit_depth: int | None = None
+    """The number of bits that 16-bit images use, as for `cosodrt.load`."""
     epochs: int | None = None
     batch: int | None = None
+    """The number of images that go through the network at once."""
     accumulate: int | None = None
+    """The number of batches in one step of the optimiser."""
     rate: float | None = None
+    """The highest learning rate."""
     views: int | None = None
+    """The number of views of each image whose features are cached. With 0, every epoch has new views."""
     validation: float = 0.05
+    """The share of the images that are held out and scored after each epoch."""
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -60,8 +73,8 @@ class Settings:
         if self.boxes and not self.defaults.takes_boxes:
             raise InputError(f"{self.model} learns from masks alone; only coeg-dino takes boxes. Leave --boxes out.")
         if choices and self.views:
-            raise InputError(f"{self.model} trains its backbone, so no features can be kept. Leave --views out.")
-        if self.picture_size is None and (self.batch or 1) > 1:
+            raise InputError(f"{self.model} trains its backbone, so no features can be cached. Leave --views out.")
+        if self.sample_size is None and (self.batch or 1) > 1:
             raise InputError(
                 f"--batch is {self.batch}, but {self.model} takes each image at its own size, so one at a time. "
                 "Give --size too, or use --accumulate."
@@ -69,10 +82,12 @@ class Settings:
 
     @property
     def defaults(self) -> TrainingDefaults:
+        """The model's values for the options that are None."""
         defaults = registry.find(self.model).training
         assert defaults is not None
         return defaults
 
     @property
-    def picture_size(self) -> Size | None:
+    def sample_size(self) -> Size | None:
+        """The size to which images are resized, or None if each keeps its own."""
         return self.size or self.defaults.size

@@ -1,4 +1,4 @@
-"""What the loop needs to know about a model."""
+"""The interface between the training loop and a model."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,62 +14,74 @@ from torch import Tensor, nn
 from cosodrt.evaluation import metrics
 from cosodrt.training import losses
 from cosodrt.training.boxes import Boxes
-from cosodrt.training.cache import Shelf
+from cosodrt.training.cache import ArrayCache
 from cosodrt.training.hardware import Batch, Hardware, in_order
 from cosodrt.training.pairs import Pair, Progress, read_each
 from cosodrt.training.settings import Settings
-from cosodrt.training.views import NativeViews, Views
+from cosodrt.training.views import MirroredViews, NativeViews, Views
 
 Module = TypeVar("Module", bound=nn.Module)
-Scores = dict[str, float]
+EpochScores = dict[str, float]
+"""The loss and the validation scores of one epoch, by name."""
 
 
 @dataclass(frozen=True)
 class Split:
+    """The pairs for training, or those for validation."""
+
     pairs: list[Pair]
     fingerprint: str
+    """The hash of the pairs' contents."""
     boxes: Sequence[Boxes | None] = ()
-    """One entry for each pair, if the run has boxes."""
+    """The boxes of each pair, if the run has boxes."""
 
 
 @dataclass(frozen=True)
 class Job:
+    """Everything that a run gives to its task."""
+
     settings: Settings
     hardware: Hardware
     training: Split
     validation: Split
     cache: Path
+    """The folder for the downscaled samples and their features."""
     progress: Progress
 
-    def place(self, module: Module) -> Module:
+    def to_device(self, module: Module) -> Module:
+        """Move a module to the training device, in channels-last layout, and return it."""
         return module.to(self.hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def views(self, split: Split, kind: type[Views], seed: int | None) -> Views | NativeViews:
-        """This reads every file of the split, so that a bad one stops the run before its first step."""
-        if self.settings.picture_size:
-            return kind(self.shelf(split), seed)
+    def mirrored_views(self, split: Split, seed: int | None) -> Views | NativeViews:
+        """Return views of a split that are mirrored at random, or that are left as they are if `seed` is None.
+
+        Every file is read now, so that a bad one stops the run before its first step.
+        """
+        if self.settings.sample_size:
+            return MirroredViews(self.cached_samples(split), seed)
         bit_depth = self.settings.bit_depth
         for _ in read_each(split.pairs, lambda pair: pair.read(bit_depth=bit_depth), self.progress):
             pass
         return NativeViews(split.pairs, seed, bit_depth)
 
-    def shelf(self, split: Split) -> Shelf:
-        size, bit_depth = self.settings.picture_size, self.settings.bit_depth
-        pictures = read_each(split.pairs, lambda pair: pair.read(size, bit_depth), self.progress)
-        return Shelf(self.cache, "pictures", split.fingerprint, size, bit_depth).fill(len(split.pairs), pictures)
+    def cached_samples(self, split: Split) -> ArrayCache:
+        """Return a split's samples at the training size. Their files are read unless the cache already has them."""
+        size, bit_depth = self.settings.sample_size, self.settings.bit_depth
+        samples = read_each(split.pairs, lambda pair: pair.read(size, bit_depth), self.progress)
+        return ArrayCache(self.cache, "samples", split.fingerprint, size, bit_depth).fill(len(split.pairs), samples)
 
 
 class Task(ABC):
-    """A network with its data, loss and schedule."""
+    """A network with its data, loss and schedule. Each trainable model has a subclass."""
 
     network: nn.Module
-    """What is trained and saved."""
+    """The module that is trained and saved."""
     views: Views | NativeViews
-    held_out: Views | NativeViews
-    """Set only if the job has validation pairs."""
-    kept_views = 0
-    """Epochs take this many views of a picture in turn; with 0, each takes a new one."""
-    gradient_limit = float("inf")
+    validation_views: Views | NativeViews
+    """This is set only if the job has validation pairs."""
+    cached_views = 0
+    """The number of views of each sample that the epochs take in turn. With 0, every epoch has a new view."""
+    max_gradient_norm = float("inf")
 
     def __init__(self, job: Job) -> None:
         self.job, self.hardware = job, job.hardware
@@ -77,38 +89,44 @@ class Task(ABC):
         self.batch = job.settings.batch or job.settings.defaults.batch
 
     @abstractmethod
-    def optimiser(self) -> torch.optim.Optimizer: ...
+    def optimiser(self) -> torch.optim.Optimizer:
+        """Return a new optimiser for the network, at the highest learning rate."""
 
     @abstractmethod
-    def rate_factor(self, step: int, steps: int) -> float: ...
+    def rate_factor(self, step: int, steps: int) -> float:
+        """Return the factor by which the learning rate is multiplied at `step`, in a run of `steps` steps."""
 
     @abstractmethod
     def loss(self, batch: Batch, random: Generator) -> Tensor:
-        """One value for each image."""
+        """Return the loss of each image in the batch. All random choices must come from `random`."""
 
     @abstractmethod
     def saliency(self, batch: Batch) -> Tensor:
-        """N×H×W logits for held-out images, each taken on its own."""
+        """Return the N×H×W logits for a batch of validation images, without treating them as a group."""
 
-    def begin_epoch(self) -> None:
+    def set_training_mode(self) -> None:
+        """Switch the network from evaluation to training."""
         self.network.train()
 
-    def restarts(self, step: int, steps: int) -> bool:
-        """Whether the optimiser forgets its moments before this step."""
+    def resets_optimiser(self, step: int, steps: int) -> bool:
+        """Return whether the optimiser discards its moments before `step`, in a run of `steps` steps."""
         return False
 
-    def held_out_batches(self, views: Views | NativeViews, view: int = 0) -> Iterator[Batch]:
+    def validation_batches(self, views: Views | NativeViews, view: int = 0) -> Iterator[Batch]:
+        """Yield the view with this number of every sample in `views`, in batches, and report the progress."""
         with self.job.progress("Validating", len(views)) as advance:
             for batch in self.hardware.batches(views, in_order(len(views), self.batch, view)):
                 yield batch
                 advance(len(batch.keys))
 
-    def validate(self) -> Scores:
-        batches = self.held_out_batches(self.held_out)
-        mean = metrics.mean(each for batch in batches for each in score(self.saliency(batch), batch.masks[:, 0]))
+    def validate(self) -> EpochScores:
+        """Return the network's mean scores on the validation images."""
+        batches = self.validation_batches(self.validation_views)
+        mean = metrics.mean(each for batch in batches for each in score_logits(self.saliency(batch), batch.masks[:, 0]))
         return {"s": mean.s, "max_f": mean.max_f, "mae": mean.mae, "ber": mean.ber}
 
 
-def score(logits: Tensor, masks: Tensor) -> Iterable[metrics.Scores]:
+def score_logits(logits: Tensor, masks: Tensor) -> Iterable[metrics.Scores]:
+    """Return the metrics of each of N×H×W logits against its mask, after rounding to an 8-bit map."""
     maps = np.rint(255 * logits.float().sigmoid().nan_to_num().cpu().numpy()).astype(np.uint8)
     return map(metrics.score, maps, losses.binary(masks).bool().cpu().numpy())

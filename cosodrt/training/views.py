@@ -1,4 +1,4 @@
-"""Random views of a picture. A picture is H×W×C uint8: RGB, then its masks."""
+"""Views, which are random augmentations of samples. A sample is an H×W×4 uint8 array of RGB and a mask."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,53 +8,61 @@ from numpy.random import Generator
 
 from cosodrt.images import Size, opencv
 from cosodrt.runtime.devices.cpu import downscale_frame
-from cosodrt.training.cache import Shelf
+from cosodrt.training.cache import ArrayCache
 from cosodrt.training.pairs import Pair
 
-Key = tuple[int, int]
-"""The number of a view, and the index of its picture."""
+ViewKey = tuple[int, int]
+"""The number of a view, and the index of its sample."""
 
 
-def mirrored(picture: np.ndarray, random: Generator) -> np.ndarray:
-    return opencv().flip(picture, 1) if random.random() < 0.5 else picture
+def mirrored(sample: np.ndarray, random: Generator) -> np.ndarray:
+    """Return the sample, which is flipped from left to right half of the time."""
+    return opencv().flip(sample, 1) if random.random() < 0.5 else sample
 
 
-def reframed(picture: np.ndarray, size: Size, random: Generator) -> np.ndarray:
-    """Mirrored or not, then zoomed and shifted."""
-    shape = np.array(picture.shape[:2])
+def reframed(sample: np.ndarray, size: Size, random: Generator) -> np.ndarray:
+    """Return a random crop of the sample, resized to `size` and mirrored half of the time."""
+    shape = np.array(sample.shape[:2])
     kept = np.rint(shape * random.uniform(0.75, 1.15, 2).clip(max=1)).astype(int)
     top, left = random.integers(shape - kept + 1)
-    return downscale_frame(mirrored(picture, random)[top : top + kept[0], left : left + kept[1]], size)
+    return downscale_frame(mirrored(sample, random)[top : top + kept[0], left : left + kept[1]], size)
 
 
 @dataclass(frozen=True)
 class Views:
-    """Views of shelved pictures, each fixed by its key. With no seed, the pictures as they are."""
+    """A data set of views of cached samples. The same seed and key always give the same view.
 
-    shelf: Shelf
+    With no seed, the samples are returned as they are.
+    """
+
+    cache: ArrayCache
     seed: int | None
 
     def __len__(self) -> int:
-        return len(self.shelf.rows)
+        return len(self.cache.rows)
 
-    def __getitem__(self, key: Key) -> np.ndarray:
-        return self.show(np.array(self.shelf.rows[key[1]]), key)
+    def __getitem__(self, key: ViewKey) -> np.ndarray:
+        return self.augment(np.array(self.cache.rows[key[1]]), key)
 
-    def show(self, picture: np.ndarray, key: Key) -> np.ndarray:
-        return picture if self.seed is None else self.vary(picture, np.random.default_rng([self.seed, *key]))
+    def augment(self, sample: np.ndarray, key: ViewKey) -> np.ndarray:
+        """Return an array of a sample's size, transformed in the same way as the view with this key."""
+        return sample if self.seed is None else self.transform(sample, np.random.default_rng([self.seed, *key]))
 
-    def vary(self, picture: np.ndarray, random: Generator) -> np.ndarray:
-        return reframed(picture, picture.shape[:2], random)
+    def transform(self, sample: np.ndarray, random: Generator) -> np.ndarray:
+        """Return a randomly changed sample. A subclass overrides this to choose its augmentation."""
+        return reframed(sample, sample.shape[:2], random)
 
 
 class MirroredViews(Views):
-    def vary(self, picture: np.ndarray, random: Generator) -> np.ndarray:
-        return mirrored(picture, random)
+    """Views whose only augmentation is mirroring."""
+
+    def transform(self, sample: np.ndarray, random: Generator) -> np.ndarray:
+        return mirrored(sample, random)
 
 
 @dataclass(frozen=True)
 class NativeViews:
-    """Pictures at their own shapes, straight from their files, and mirrored if there is a seed."""
+    """Views that keep each image's own shape, and so are read from the files. With a seed, they are mirrored."""
 
     pairs: Sequence[Pair]
     seed: int | None
@@ -63,6 +71,6 @@ class NativeViews:
     def __len__(self) -> int:
         return len(self.pairs)
 
-    def __getitem__(self, key: Key) -> np.ndarray:
-        picture = self.pairs[key[1]].read(bit_depth=self.bit_depth)
-        return picture if self.seed is None else mirrored(picture, np.random.default_rng([self.seed, *key]))
+    def __getitem__(self, key: ViewKey) -> np.ndarray:
+        sample = self.pairs[key[1]].read(bit_depth=self.bit_depth)
+        return sample if self.seed is None else mirrored(sample, np.random.default_rng([self.seed, *key]))

@@ -7,7 +7,7 @@ from PIL import Image, ImageDraw
 
 @pytest.fixture
 def data(tmp_path):
-    """Folders of eight images and of their masks."""
+    """Return a folder of eight images, and a folder of their masks."""
     random = np.random.default_rng(0)
     folders = tmp_path / "images", tmp_path / "masks"
     for folder in folders:

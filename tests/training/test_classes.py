@@ -1,4 +1,4 @@
-"""Boxes, the namer that learns from them, and what kinds change in a lesson."""
+"""Tests of boxes, of the classifier that learns from them, and of the part that classes play in pseudo-labels."""
 
 import json
 
@@ -16,17 +16,17 @@ from cosodrt.models import coeg_dino
 from cosodrt.models.coeg_dino.backbone import WIDTH, read_backbone
 from cosodrt.models.coeg_dino.head import CLASSES, GroupHead, class_shares
 from cosodrt.models.layers import imagenet_input
-from cosodrt.training import classifier as naming
-from cosodrt.training import groups, pairs
-from cosodrt.training import pseudo_labels as lessons
+from cosodrt.training import classifier, groups, pairs
 from cosodrt.training.boxes import read_boxes
+from cosodrt.training.pseudo_label_settings import PseudoLabelSettings
+from cosodrt.training.pseudo_labels import PseudoLabeller, SceneBatch
 from cosodrt.training.session import train
 from cosodrt.training.settings import Settings
 
 
 @pytest.fixture
 def labels(data):
-    """Boxes around the set's objects, in COCO's format."""
+    """Return boxes around the set's objects, in COCO's format."""
     files, found = images.list_images(data[0]), []
     for index, file in enumerate(files):
         rows, columns = np.nonzero(masks.read_mask(data[1] / f"{file.stem}.png"))
@@ -64,71 +64,90 @@ def test_boxes_become_shares_and_an_unlisted_image_is_not_an_empty_one(data, lab
         ),
     ],
 )
-def test_bad_labels_are_named(data, labels, change, message):
+def test_an_error_says_what_is_wrong_with_the_labels(data, labels, change, message):
     change(labels)
     with pytest.raises(InputError, match=message):
         read(data, labels)
 
 
-def test_a_box_wants_its_kind_on_its_salient_part_and_nowhere_outside():
-    places = (torch.cartesian_prod(torch.arange(4), torch.arange(4))[None] + 0.5) / 4
-    salient = (places[..., 0] < 0.25) & (places[..., 1] < 0.5)
+def test_a_box_wants_its_class_on_its_salient_part_and_nowhere_outside():
+    positions = (torch.cartesian_prod(torch.arange(4), torch.arange(4))[None] + 0.5) / 4
+    salient = (positions[..., 0] < 0.25) & (positions[..., 1] < 0.5)
 
-    def loss(named, score=1):
-        boxes = naming.padded([np.array([[3, score, 0, 0, 0.5, 0.5], [0] * 6], np.float32)])
-        logits = 20 * F.one_hot(3 * named.long(), CLASSES)
-        return naming.box_loss(
-            logits, naming.Examples(None, places, salient.float(), boxes), torch.ones(CLASSES)
+    def loss(predicted, score=1):
+        boxes = classifier.pad_boxes([np.array([[3, score, 0, 0, 0.5, 0.5], [0] * 6], np.float32)])
+        logits = 20 * F.one_hot(3 * predicted.long(), CLASSES)
+        return classifier.box_loss(
+            logits, classifier.BoxBatch(None, positions, salient.float(), boxes), torch.ones(CLASSES)
         ).item()
 
-    inside = (places < 0.5).all(2)
+    inside = (positions < 0.5).all(2)
     assert max(loss(salient), loss(inside), loss(inside & False, score=0.5)) < 1e-4
     assert min(loss(inside & False), loss(inside | True)) > 1
 
 
-def test_training_learns_the_boxes_kinds(data, labels, tmp_path):
+def test_training_learns_the_classes_of_the_boxes(data, labels, tmp_path):
     read(data, labels)
     settings = Settings(model="coeg-dino", boxes=tmp_path / "boxes.json", size=(56, 56), epochs=1, validation=0.25)
     train(settings, *data, tmp_path / "weights", device="cpu")
     head, backbone = GroupHead().eval(), read_backbone(coeg_dino.DINOV2_S.download(), (56, 56))
     head.load_state_dict(load_file(tmp_path / "weights"))
-    pictures = torch.from_numpy(np.stack([pair.read((56, 56)) for pair in pairs.find_pairs(*data)]))
+    samples = torch.from_numpy(np.stack([pair.read((56, 56)) for pair in pairs.find_pairs(*data)]))
     with torch.no_grad():
-        kinds = class_shares(head.describe(backbone(imagenet_input()(pictures[..., :3]))[-1]))
-    cover = F.adaptive_avg_pool2d(pictures[..., 3] / 255, 4)
-    named = (kinds[..., 1:] * cover[..., None]).sum((1, 2)).argmax(1).tolist()
-    assert named == named[:2] * 4 and named[0] != named[1]
-    assert kinds[cover == 0][:, 0].mean() > 0.8
+        classes = class_shares(head.describe(backbone(imagenet_input()(samples[..., :3]))[-1]))
+    coverage = F.adaptive_avg_pool2d(samples[..., 3] / 255, 4)
+    predicted = (classes[..., 1:] * coverage[..., None]).sum((1, 2)).argmax(1).tolist()
+    assert predicted == predicted[:2] * 4 and predicted[0] != predicted[1]
+    assert classes[coverage == 0][:, 0].mean() > 0.8
 
 
 @given(st.lists(st.floats(0, 9, width=32, allow_subnormal=False), min_size=1).filter(any), st.integers(0, 99))
-def test_what_has_no_odds_is_never_drawn(odds, seed):
-    drawn = groups.draw(torch.tensor([odds]), 50, np.random.default_rng(seed))
-    assert all(odds[index] > 0 for index in drawn[0].tolist())
+def test_an_index_without_weight_is_never_drawn(weights, seed):
+    drawn = groups.weighted_choice(torch.tensor([weights]), 50, np.random.default_rng(seed))
+    assert all(weights[index] > 0 for index in drawn[0].tolist())
 
 
-def test_a_look_alike_of_another_kind_is_background_and_so_is_a_rider():
+@pytest.fixture
+def pasture():
+    """Return a bank of horses, sheep and riders, and scenes of a sheep beside a horse whose mask includes a rider."""
     generator = torch.Generator().manual_seed(0)
     base, *own = F.normalize(torch.randn(5, WIDTH, generator=generator), dim=1)
     looks = torch.stack([own[0], base + own[1], base + own[2], base + own[3]])  # grass, horse, sheep, rider
 
-    def descriptors(kinds):
-        noisy = F.normalize(looks[kinds] + 0.05 * torch.randn(*kinds.shape, WIDTH, generator=generator), dim=-1)
-        return F.normalize(torch.cat([noisy, 0.1 * F.one_hot(kinds, CLASSES)], -1), dim=-1)
+    def descriptors(classes):
+        noisy = F.normalize(looks[classes] + 0.05 * torch.randn(*classes.shape, WIDTH, generator=generator), dim=-1)
+        return F.normalize(torch.cat([noisy, 0.1 * F.one_hot(classes, CLASSES)], -1), dim=-1)
 
-    bank = groups.Objects([(descriptors((1 + torch.arange(60) % 3)[:, None].expand(60, 16)), torch.ones(60, 16))], 3)
+    bank = groups.ObjectBank([(descriptors((1 + torch.arange(60) % 3)[:, None].expand(60, 16)), torch.ones(60, 16))], 3)
     grid = torch.zeros(32, 8, 8, dtype=torch.long)
     grid[:, :3, :3], grid[:, 3:, :3], grid[:, 3:, 5:] = 3, 1, 2
-    cover, tokens = torch.stack([grid % 2 == 1, grid == 2], 1).float(), descriptors(grid)
-    scene = lessons.Scene(
-        F.interpolate(cover, scale_factor=4), cover, tokens, groups.embed(tokens.flatten(1, 2), cover.flatten(2))
+    coverage, tokens = torch.stack([grid % 2 == 1, grid == 2], 1).float(), descriptors(grid)
+    scenes = SceneBatch(
+        F.interpolate(coverage, scale_factor=4),
+        coverage,
+        tokens,
+        groups.embed(tokens.flatten(1, 2), coverage.flatten(2)),
     )
-    lesson = lessons.draw_lesson(scene, bank, np.random.default_rng(0))
-    shares, kinds = class_shares(lesson.axis).max(1)
-    places = [(24, 4), (24, 28), (4, 4)]
-    for kind in (1, 2):
-        chosen = (kinds == kind) & (shares > 0.6)
+    return bank, scenes
+
+
+def test_a_look_alike_of_another_class_is_background_and_so_is_a_rider(pasture):
+    bank, scenes = pasture
+    labelled = PseudoLabeller(bank).label(scenes, np.random.default_rng(0))
+    shares, classes = class_shares(labelled.axis).max(1)
+    positions = [(24, 4), (24, 28), (4, 4)]
+    for wanted in (1, 2):
+        chosen = (classes == wanted) & (shares > 0.6)
         assert chosen.sum() >= 3
-        for other, (row, column) in enumerate(places, 1):
-            assert (lesson.target[chosen, row, column] == (other == kind)).all()
-        assert (lesson.known[chosen, 24, 4] == 1).all()
+        for other, (row, column) in enumerate(positions, 1):
+            assert (labelled.target[chosen, row, column] == (other == wanted)).all()
+        assert (labelled.certainty[chosen, 24, 4] == 1).all()
+
+
+@pytest.mark.parametrize("probability", [0, 1])
+def test_the_settings_decide_how_many_scenes_get_wrong_classes(pasture, probability):
+    bank, scenes = pasture
+    labeller = PseudoLabeller(bank, PseudoLabelSettings(class_noise_probability=probability))
+    change = labeller.add_class_noise(scenes.descriptors, np.random.default_rng(0)) - scenes.descriptors
+    assert change.flatten(1).any(1).float().mean() == probability
+    assert not change[..., :WIDTH].any()

@@ -1,4 +1,4 @@
-"""Pairs, views, kept features and the order of an epoch."""
+"""Tests of pairs, views, cached features and the order of an epoch."""
 
 import pickle
 from contextlib import nullcontext
@@ -14,15 +14,15 @@ from cosodrt.errors import InputError
 from cosodrt.models import coeg_dino
 from cosodrt.models.coeg_dino.backbone import read_backbone
 from cosodrt.training import pairs, scenes, views
-from cosodrt.training.cache import Shelf
-from cosodrt.training.features import Features
+from cosodrt.training.cache import ArrayCache
+from cosodrt.training.features import BackboneFeatures
 from cosodrt.training.hardware import Hardware
 from cosodrt.training.loop import plan_epoch
 
 
 @pytest.fixture
-def shelf(data, tmp_path):
-    return Shelf(tmp_path, "pictures").fill(8, (pair.read((42, 56)) for pair in pairs.find_pairs(*data)))
+def cache(data, tmp_path):
+    return ArrayCache(tmp_path, "samples").fill(8, (pair.read((42, 56)) for pair in pairs.find_pairs(*data)))
 
 
 @pytest.mark.parametrize("form", ["0/1", "1", "RGB", "P"])
@@ -38,7 +38,7 @@ def test_masks_mean_the_same_however_they_were_saved(data, form):
     np.testing.assert_array_equal(pair.read((40, 40)), expected)
 
 
-def test_subfolders_are_paired_with_their_namesakes(data):
+def test_subfolders_are_paired_with_subfolders_of_the_same_name(data):
     for folder, name in zip(data, ("0.jpg", "0.png"), strict=True):
         (folder / "cups").mkdir()
         (folder / name).rename(folder / "cups" / name)
@@ -63,7 +63,7 @@ def test_held_out_pairs_are_never_trained_on(data, count, share, held):
 
 
 @given(st.integers(1, 200), st.integers(1, 64), st.integers(1, 10))
-def test_an_epoch_takes_each_picture_once(count, batch, accumulate):
+def test_an_epoch_takes_each_sample_once(count, batch, accumulate):
     batches = [keys for update in plan_epoch(count, batch, accumulate, int, [1]) for keys in update]
     assert sorted(index for keys in batches for _, index in keys) == list(range(count))
     assert max(map(len, batches)) <= min(batch, min(map(len, batches)) + 1)
@@ -71,44 +71,44 @@ def test_an_epoch_takes_each_picture_once(count, batch, accumulate):
 
 @given(st.integers(0, 2**32), st.sampled_from([scenes.tiled, scenes.pasted]))
 def test_masks_follow_their_objects_into_a_composed_view(seed, compose):
-    pictures = np.zeros((3, 48, 64, 4), np.uint8)
-    for index, picture in enumerate(pictures):
-        picture[10 + index : 30, 8 : 30 + 9 * index, [index, 3]] = 255
-    view = compose(pictures, np.random.default_rng(seed)).astype(int)
+    samples = np.zeros((3, 48, 64, 4), np.uint8)
+    for index, sample in enumerate(samples):
+        sample[10 + index : 30, 8 : 30 + 9 * index, [index, 3]] = 255
+    view = compose(samples, np.random.default_rng(seed)).astype(int)
     colours, masks = view[..., :3], view[..., 3:]
     assert view.shape == (48, 64, 6) and masks.any()
     assert not colours[masks == 0].any() and colours[masks == 255].all()
     assert masks.sum(2).max() <= 255 + 3
 
 
-def test_a_scene_names_its_pictures_and_a_lone_view_its_places(shelf):
-    views = scenes.Scenes(shelf, 3)
-    assert all(views.sources((view, 5))[0] == 5 for view in range(3))
-    assert len({tuple(views.sources((view, 5))) for view in range(9)}) > 4
+def test_a_scene_knows_its_samples_and_a_plain_view_the_positions_of_its_tokens(cache):
+    views = scenes.SceneViews(cache, 3)
+    assert all(views.sample_indices((view, 5))[0] == 5 for view in range(3))
+    assert len({tuple(views.sample_indices((view, 5))) for view in range(9)}) > 4
     for index in range(8):
-        rows, columns = (views.places(index, (42, 56)) * (42, 56)).astype(int).transpose(2, 0, 1)
-        assert np.mean((shelf.rows[index][rows, columns, 3] > 127) == (views[0, index][..., 3] > 127)) > 0.97
+        rows, columns = (views.token_positions(index, (42, 56)) * (42, 56)).astype(int).transpose(2, 0, 1)
+        assert np.mean((cache.rows[index][rows, columns, 3] > 127) == (views[0, index][..., 3] > 127)) > 0.97
 
 
-def test_a_loader_process_gets_the_same_views_without_a_copy_of_the_pictures(shelf):
-    composed = scenes.Scenes(shelf, 0)
+def test_a_loader_process_gets_the_same_views_without_a_copy_of_the_samples(cache):
+    composed = scenes.SceneViews(cache, 0)
     first, sent = composed[0, 1], pickle.dumps(composed)
     assert len(sent) < first.nbytes / 10
     np.testing.assert_array_equal(pickle.loads(sent)[0, 1], first)
     assert not np.array_equal(composed[1, 1], first)
 
 
-def test_kept_features_are_close_to_fresh_ones(shelf):
-    hardware, composed = Hardware.choose("cpu", "fp32"), scenes.Scenes(shelf, 0)
-    features = Features(read_backbone(coeg_dino.DINOV2_S.download(), (42, 56)), composed, hardware)
+def test_cached_features_are_close_to_fresh_ones(cache):
+    hardware, composed = Hardware.choose("cpu", "fp32"), scenes.SceneViews(cache, 0)
+    features = BackboneFeatures(read_backbone(coeg_dino.DINOV2_S.download(), (42, 56)), composed, hardware)
     batch = next(hardware.batches(composed, [[(1, 5), (0, 2)]]))
     fresh = features(batch)
-    features.keep(2, "dino", lambda *_: nullcontext(lambda _: None))
-    for kept, exact in zip(features(batch), fresh, strict=True):
-        assert 0 < torch.dist(kept, exact) / exact.norm() < 0.01
+    features.fill_cache(2, "dino", lambda *_: nullcontext(lambda _: None))
+    for cached, exact in zip(features(batch), fresh, strict=True):
+        assert 0 < torch.dist(cached, exact) / exact.norm() < 0.01
 
 
-def test_a_shelf_that_cannot_fit_is_not_begun(tmp_path):
+def test_a_cache_that_cannot_fit_on_the_disk_is_not_begun(tmp_path):
     with pytest.raises(InputError, match="GB are free"):
-        Shelf(tmp_path, "features").fill(10**15, iter([np.zeros(9)]))
+        ArrayCache(tmp_path, "features").fill(10**15, iter([np.zeros(9)]))
     assert not list(tmp_path.iterdir())

@@ -1,4 +1,4 @@
-"""The losses against their definitions, and the groups' axes against the runtime's."""
+"""The losses follow their definitions, and the axes of training groups equal the runtime's."""
 
 import math
 
@@ -21,22 +21,22 @@ def test_edges_are_where_the_binary_masks_gradient_is_not_zero(mask):
     np.testing.assert_array_equal(losses.edges(torch.from_numpy(mask)[None] / 255)[0], expected)
 
 
-def test_the_edge_loss_balances_its_two_kinds_of_pixel():
+def test_the_edge_loss_balances_edge_pixels_against_the_rest():
     mask = torch.zeros(1, 4, 10)
     mask[..., 5:] = 1
     edge, rest = 8, 32
     expected = math.log(2) * (edge * rest + 1.1 * rest * edge) / (edge + rest)
-    assert losses.edge_entropy(torch.zeros_like(mask), mask).item() == pytest.approx(expected)
+    assert losses.edge_loss(torch.zeros_like(mask), mask).item() == pytest.approx(expected)
 
 
-def test_the_region_loss_wants_the_target_and_ignores_what_is_unknown():
+def test_the_region_loss_wants_the_target_and_ignores_uncertain_pixels():
     target = torch.zeros(2, 16, 16)
     target[0, 4:9, 4:9] = 1
-    logit, known = 60 * target - 30, torch.ones_like(target)
+    logit, certainty = 60 * target - 30, torch.ones_like(target)
     assert losses.region_loss(logit, target).max() < 1e-4
-    logit[:, 12:], known[:, 12:] = 3, 0
+    logit[:, 12:], certainty[:, 12:] = 3, 0
     assert losses.region_loss(logit, target).min() > 1
-    assert losses.region_loss(logit, target, known).max() < 1e-4
+    assert losses.region_loss(logit, target, certainty).max() < 1e-4
 
 
 def test_a_thin_gap_costs_more_than_as_many_pixels_far_away():
@@ -51,8 +51,8 @@ def test_a_thin_gap_costs_more_than_as_many_pixels_far_away():
 @given(st.integers(0, 2**32), st.integers(2, 8))
 def test_a_training_groups_axis_is_the_runtimes(seed, size):
     generator = torch.Generator().manual_seed(seed)
-    kinds = torch.randn(2, 64, generator=generator)
-    rows = F.normalize(kinds[[0] * 11 + [1] * 5] + torch.randn(8, 16, 64, generator=generator), dim=2)
+    objects = torch.randn(2, 64, generator=generator)
+    rows = F.normalize(objects[[0] * 11 + [1] * 5] + torch.randn(8, 16, 64, generator=generator), dim=2)
     grouping, members = registry.find("coeg-dino").grouping, rows[:size].numpy().reshape(size, 4, 4, 64)
     expected = pca.fit(np, lambda: [(members, np.ones((size, 4, 4), np.float32))], grouping).direction
     found = groups.group_axes(

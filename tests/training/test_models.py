@@ -61,7 +61,7 @@ def test_tiny_images_get_true_gradients_on_a_cpu(data, tmp_path):
     torch.manual_seed(settings.seed)
     before, after = SlimHead().state_dict(), load_file(tmp_path / "weights")
     moved = (after["context.1.0.weight"] - before["context.1.0.weight"]).abs().amax((0, 1)) > 1e-4
-    assert moved.nonzero().tolist() == [[2, 2]]  # the rest of the kernel only ever meets padding
+    assert moved.nonzero().tolist() == [[2, 2]]  # The rest of the kernel only ever meets padding.
 
 
 def test_fine_tuning_starts_from_the_given_weights(data, tmp_path):
@@ -87,7 +87,7 @@ def image():
 @torch.no_grad()
 def test_vgg16_gives_torchvisions_features_from_caffes_input(image):
     ours, file = VGG16(), coegnet.VGG16.download()
-    imagenet.start_vgg16(ours, file)
+    imagenet.initialise_vgg16(ours, file)
     found, expected = ours(caffe_input()(image))[0], read_vgg16(file)(imagenet_input()(image))[0]
     torch.testing.assert_close(found[..., 3:-3, 3:-3], expected[..., 3:-3, 3:-3], atol=1e-3, rtol=1e-4)
 
@@ -97,7 +97,7 @@ def test_vgg16_gives_torchvisions_features_from_caffes_input(image):
 def test_resnet_gives_torchvisions_stem_from_caffes_input(image, stem_bias):
     ours = ResNet(50, pool_padding=0, dilated=False, stem_bias=stem_bias).eval()
     file = imagenet.PUBLISHED["resnet50"].download()
-    imagenet.start_resnet(ours, file, 50)
+    imagenet.initialise_resnet(ours, file, 50)
     theirs = load_file(file)
     x = F.conv2d(imagenet_input()(image), theirs["conv1.weight"], stride=2, padding=3)
     expected = F.batch_norm(x, *(theirs[f"bn1.{n}"] for n in ("running_mean", "running_var", "weight", "bias")))

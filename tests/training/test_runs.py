@@ -1,4 +1,4 @@
-"""The command, its bad input, and runs that stop half way."""
+"""Tests of the `train` command, of its bad input, and of runs that stop half way."""
 
 import json
 import math
@@ -55,7 +55,7 @@ def test_a_stopped_run_resumes_to_the_same_weights(data, output, tmp_path, monke
         train(SMALL, *data, output, device="cpu")
     with pytest.raises(InputError, match="differs in: seed"):
         train(replace(SMALL, seed=1), *data, output)
-    stop_at(monkeypatch, 2)  # which a run that began again would reach
+    stop_at(monkeypatch, 2)  # Only a run that began again would reach this step.
     assert train(SMALL, *data, output, device="cpu") == expected
     assert output.read_bytes() == (tmp_path / "unbroken").read_bytes()
 
@@ -94,13 +94,13 @@ def test_weights_that_the_last_step_ruined_are_not_written(data, output):
 
 def test_a_cache_serves_a_second_run_until_a_mask_changes(data, output, tmp_path):
     def files():
-        train(replace(SMALL, epochs=1, validation=0), *data, output, cache=tmp_path / "kept", overwrite=True)
-        return {(file, file.stat().st_mtime_ns) for file in (tmp_path / "kept").iterdir()}
+        train(replace(SMALL, epochs=1, validation=0), *data, output, cache=tmp_path / "cache", overwrite=True)
+        return {(file, file.stat().st_mtime_ns) for file in (tmp_path / "cache").iterdir()}
 
     first = files()
     assert files() == first
     shutil.copy(data[1] / "0.png", data[1] / "1.png")
-    assert len(files() - first) == len(first) == 3  # the pictures and two views
+    assert len(files() - first) == len(first) == 3  # One file holds the samples, and two hold the views' features.
 
 
 @pytest.mark.parametrize(
