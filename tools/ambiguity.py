@@ -1,28 +1,26 @@
-"""Count the groups that are called ambiguous: pure ones, and mixtures of every two groups of a set.
+"""Count how many groups a model reports as ambiguous, among a set's own groups and among mixtures of two of them.
 
 python tools/ambiguity.py MODEL SET...
 """
 
 import itertools
-import sys
 from collections import defaultdict
 from pathlib import Path
 
+from labelled_sets import encode_each, labelled_groups, parse_model_and_sets
+
 import cosodrt
-from cosodrt import images
-from cosodrt.calibration.sampling import frames
 from cosodrt.cli.console import print_table
 
 MIXTURES = (8, 8), (3, 3), (10, 3)
+"""The number of images that a mixture takes from its first group, and from its second."""
 
 
 def main(model: str, sets: list[Path]) -> None:
-    stages, verdicts = cosodrt.load(model, device="cpu").stages, defaultdict(list)
+    pipeline, verdicts = cosodrt.load(model, device="cpu"), defaultdict(list)
     for folder in sets:
-        groups = []
-        for files in map(images.list_images, images.list_folders(folder / "image")):
-            encoded = (stages.encode(frame[None]) for frame in frames(files, stages.method.size))
-            groups.append([(single.descriptors, single.saliency) for single in encoded])
+        encoded = (encode_each(pipeline, group.files) for group in labelled_groups(folder))
+        groups = [[(image.descriptors, image.saliency) for image in group] for group in encoded]
         cases = [("Whole groups", group) for group in groups]
         cases += [(f"The first {count} images of a group", group[:count]) for count in (2, 4) for group in groups]
         cases += [
@@ -31,9 +29,9 @@ def main(model: str, sets: list[Path]) -> None:
             for first, second in itertools.combinations([group for group in groups if len(group) >= most], 2)
         ]
         for name, chunks in cases:
-            verdicts[name].append(bool(stages.fit(chunks.copy).ambiguous))
+            verdicts[name].append(bool(pipeline.stages.fit(chunks.copy).ambiguous))
     print_table(["case", "ambiguous"], [[name, f"{sum(found)} of {len(found)}"] for name, found in verdicts.items()])
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], list(map(Path, sys.argv[2:])))
+    main(*parse_model_and_sets(__doc__))

@@ -1,6 +1,8 @@
-"""Write model-labelled boxes for `cosodrt train coeg-dino --boxes`, in COCO's format. Needs transformers and timm.
+"""Write model-labelled boxes in COCO's format, for `cosodrt train coeg-dino --boxes`.
 
-python tools/label_boxes.py DUTS-TR-Image boxes.json
+    python tools/label_boxes.py DUTS-TR-Image boxes.json
+
+The detector is DETR, which needs the packages transformers and timm.
 """
 
 import json
@@ -23,6 +25,7 @@ SIDE, LOWEST_SCORE = 400, 0.3
 
 
 def detect(detector: DetrForObjectDetection, file: Path) -> list[dict[str, Any]]:
+    """Return the objects that the detector finds in an image, as COCO annotations without an image's id."""
     photo = images.read_photo(file, (SIDE, SIDE))
     height, width = (max(32, 32 * round(side * SIDE / max(photo.size) / 32)) for side in photo.size)
     pixels = imagenet_input()(torch.tensor(downscale_frame(photo.pixels, (height, width)))[None])
@@ -39,6 +42,7 @@ def detect(detector: DetrForObjectDetection, file: Path) -> list[dict[str, Any]]
 
 @torch.inference_mode()
 def main(folder: Path, output: Path, device: str = "auto") -> None:
+    """Detect the objects in each image of FOLDER, and write their boxes to the JSON file OUTPUT."""
     hardware = Hardware.choose(device, "auto")
     detector = DetrForObjectDetection.from_pretrained(DETECTOR, revision=REVISION).eval()
     detector.to(hardware.device, hardware.dtype, memory_format=torch.channels_last)

@@ -14,6 +14,7 @@ Box = tuple[int, int, int, int]
 
 
 def cut_out(photo: np.ndarray, *ellipses: Box) -> Image.Image:
+    """Return the part of a photograph that lies inside the ellipses, with a soft, transparent edge."""
     image = Image.fromarray(photo)
     shape = Image.new("L", image.size)
     for ellipse in ellipses:
@@ -23,11 +24,12 @@ def cut_out(photo: np.ndarray, *ellipses: Box) -> Image.Image:
 
 
 def tinted(texture: np.ndarray, dark: str, light: str, size: tuple[int, int]) -> Image.Image:
+    """Return a grey texture at this size, coloured from `dark` to `light`."""
     return ImageOps.fit(ImageOps.colorize(Image.fromarray(texture), dark, light), size)
 
 
 def place(scene: Image.Image, item: Image.Image, left: int, top: int, width: int, angle: float = 0) -> Image.Image:
-    """Paste `item` into `scene`, and return where it lies."""
+    """Paste `item` into `scene`, and return its mask there."""
     item = ImageOps.contain(item.rotate(angle, Image.Resampling.BICUBIC, expand=True), (width, 999))
     scene.paste(item, (left, top), item)
     mask = Image.new("L", scene.size)

@@ -1,4 +1,4 @@
-"""Print the table of docs/verification.md: each bundle on each back end and labelled set, against FP32 PyTorch.
+"""Compare bundles with FP32 PyTorch on each back end and labelled set, and print the results as a Markdown table.
 
     python tools/parity_table.py BUNDLE... --set DIR [--set DIR] [--on onnxruntime:cpu] [--on tensorrt:cuda]
 
@@ -26,7 +26,7 @@ HEADER = (
 
 
 def measure(bundles: Sequence[Bundle], folder: Path, targets: Sequence[str]) -> Iterator[dict[str, Any]]:
-    """The findings of `verify --json`, with the set's name."""
+    """Verify each bundle on each BACKEND:DEVICE target, and yield what `verify --json` prints plus the set's name."""
     groups = find_groups([folder / "image"])
     masks = verification.find_masks(groups, folder / "gt")
     with tempfile.TemporaryDirectory(dir=cache.folder("spill")) as scratch:
@@ -45,12 +45,13 @@ def measure(bundles: Sequence[Bundle], folder: Path, targets: Sequence[str]) -> 
 
 
 def cells(found: dict[str, Any]) -> list[str]:
+    """Return the table's row for one result of `measure`."""
     checks = {check["name"]: check for stage in found["stages"] for check in stage["checks"]}
 
-    def error(name: str, kind: str = "error") -> str:
+    def error(name: str, statistic: str = "error") -> str:
         if name not in checks:
             return ""
-        return "not finite" if checks[name][kind] is None else f"{checks[name][kind]:.1e}"
+        return "not finite" if checks[name][statistic] is None else f"{checks[name][statistic]:.1e}"
 
     return [
         *(f"`{found['model']}`", found["precision"].split()[0].upper(), f"{found['backend']}, {found['device']}"),

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from benchmarks.evaluate import reference_group, reference_summary
 from PIL import Image, ImageFilter
 from pytest import approx
 
 from cosodrt.evaluation.metrics import NAMES
-from tools.bench_evaluate import reference_group, reference_summary
 
 MASK = np.repeat([[0, 0, 255, 255, 0, 0, 0, 0]], 4, axis=0).astype(np.uint8)
 

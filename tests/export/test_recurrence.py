@@ -2,6 +2,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
+from benchmarks.sacnet_builds import build
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx import helper
@@ -15,7 +16,6 @@ from cosodrt.export.tracing import trace
 from cosodrt.models.sacnet.recurrence import ONNX_DOMAIN, translate
 from tests.export.graphs import make_model, run
 from tests.models.plain_recurrence import assert_translated, draw_weights, plain_scan, pyramids
-from tools.bench_sacnet_builds import build
 
 
 class Translation(nn.Module):

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from benchmarks.sacnet_builds import build
 from onnx import helper, numpy_helper
 
 from cosodrt.export.half import to_half
@@ -10,7 +11,6 @@ from cosodrt.export.tracing import capture
 from cosodrt.models.sacnet.recurrence import ONNX_DOMAIN
 from tests.export.graphs import copy_of, run
 from tests.models.sacnet_golden import assert_same_maps, golden_input, golden_map, golden_network, grey_levels
-from tools.bench_sacnet_builds import build
 
 # What the graph may use, from the operator table and importers of onnx-tensorrt 10.1, which precedes 10.3.
 PARSED = {

@@ -20,9 +20,8 @@ from cosodrt.serving import triton_model, triton_server
 psutil = pytest.importorskip("psutil", reason="tools/test-triton runs these")
 pytest.importorskip("tritonclient", reason="tools/test-triton runs these")
 
+from benchmarks.server import PROTOCOLS, Server, ask, connect, free_endpoints  # noqa: E402
 from tritonclient.utils import InferenceServerException  # noqa: E402
-
-from tools.serving_load import PROTOCOLS, Server, ask, connect, free_endpoints  # noqa: E402
 
 QUEUE = 8
 
