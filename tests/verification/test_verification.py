@@ -12,7 +12,7 @@ from cosodrt import images, sample
 from cosodrt.batch.groups import Group
 from cosodrt.bundle.folder import Bundle
 from cosodrt.io.ownership import Claim
-from cosodrt.runtime import frames, pca
+from cosodrt.runtime import file_reader, pca
 from cosodrt.runtime.devices import cpu
 from cosodrt.runtime.reference import reference_errors
 from cosodrt.verification import recording, verification
@@ -111,8 +111,8 @@ def bilinear(pixels, size):
     return cv2.resize(pixels, size[::-1])
 
 
-def unswapped(self, frames, size, bgr=False):
-    return np.stack([cpu.downscale_frame(frame, size) for frame in frames])
+def unswapped(self, frames, size, bgr=False, out=None):
+    return np.stack([cpu.downscale_frame(frame, size) for frame in frames], out=out)
 
 
 def against(xp, direction, mean):
@@ -126,7 +126,7 @@ def nearest(self, maps, sizes):
 @pytest.mark.parametrize(
     ("owner", "name", "fault", "first"),
     [
-        (frames, "downscale_frame", bilinear, ("preprocessing", "resize")),
+        (file_reader, "downscale_frame", bilinear, ("preprocessing", "resize")),
         (cpu, "downscale_frame", bilinear, ("preprocessing", "resize")),
         (cpu.CpuOperations, "downscale", unswapped, ("preprocessing", "resize")),
         (pca, "_towards", against, ("principal axis", "direction")),
@@ -166,7 +166,7 @@ def test_only_a_quantised_bundle_takes_its_tolerances_from_the_manifest(slim_bun
         networks = {"encoder": replace(slim_bundle.network("encoder"), tolerance=stated)}
         manifest = replace(slim_bundle.manifest, precision=precision, networks=networks)
         checks = checks_for(manifest, precision, manifest.refinement, on_gpu=False)
-        return np.array([checks[name].tolerance for name in ("descriptors", "prior", "axis", "gate", "map")])
+        return np.array([check.tolerance for check in (*checks.outputs.values(), checks.axis, checks.gate, checks.map)])
 
     assert (tolerances("fp16", 0.03) == tolerances("fp16", 0.9)).all()
     assert tolerances("int8", 0.2) == pytest.approx(2 * tolerances("int8", 0.1))
