@@ -1,20 +1,20 @@
-"""`cosodrt bench`."""
+"""The `cosodrt bench` command."""
 
 import dataclasses
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
 from typer import Argument, Option
 
 from cosodrt.cli import console, options
+from cosodrt.cli.help_pages import Panel
 from cosodrt.errors import InputError
 
 if TYPE_CHECKING:
     from cosodrt.benchmark.timing import Timing
     from cosodrt.runtime.pipeline import Pipeline
 
-app = typer.Typer()
+_CASES = "What to time"
 _FEWEST_TO_FIT = 5
 _HEADER = (
     "back end",
@@ -41,23 +41,61 @@ def _row(timing: "Timing") -> list[str]:
     ]
 
 
-@app.command()
 @options.with_loading
 def bench(
     loading: options.Loading,
     model: Annotated[str | None, Argument(metavar="[MODEL|BUNDLE]", help=f"{options.MODELS}, or a bundle.")] = None,
-    backend: Annotated[str, Option(help="auto, tensorrt, onnxruntime or torch; several with commas.")] = "auto",
-    groups: Annotated[str, Option(help="Group sizes, with commas.")] = "20",
-    frames: Annotated[str, Option(help="Frame sizes, each a side or HxW, with commas.")] = "256",
-    spans: Annotated[str, Option(help="From device (on a GPU), host and files, with commas.")] = "device,host,files",
-    images: Annotated[Path | None, Option(metavar="DIR", help="Photographs to use. Default: the sample.")] = None,
-    seconds: Annotated[float, Option(min=0, help="How long to repeat each case; at least 3 runs.")] = 3,
-    in_turn: Annotated[bool, Option("--in-turn", help="Change the group and frame size on every call.")] = False,
-    with_state: Annotated[bool, Option("--with-state", help="Fit once, then time frames with that state.")] = False,
-    baseline: Annotated[bool, Option(help="Also time eager PyTorch with library steps.")] = True,
+    backend: Annotated[
+        str,
+        Option(
+            metavar="NAME,...",
+            help="The back ends to time: auto, tensorrt, onnxruntime or torch.",
+            rich_help_panel=Panel.HARDWARE,
+        ),
+    ] = "auto",
+    groups: Annotated[
+        str, Option(metavar="N,...", help="The numbers of images in a group.", rich_help_panel=_CASES)
+    ] = "20",
+    frames: Annotated[
+        str,
+        Option(metavar="SIZE,...", help="The sizes of the frames, each as a side or as HxW.", rich_help_panel=_CASES),
+    ] = "256",
+    spans: Annotated[
+        str,
+        Option(
+            metavar="SPAN,...",
+            help="Where frames start and maps end: device (GPU memory), host (arrays) or files.",
+            rich_help_panel=_CASES,
+        ),
+    ] = "device,host,files",
+    images: Annotated[
+        Path | None,
+        Option(
+            metavar="DIR",
+            help="A folder of photographs to use. Default: the sample group.",
+            rich_help_panel=Panel.INPUT,
+        ),
+    ] = None,
+    seconds: Annotated[
+        float,
+        Option(
+            min=0,
+            metavar="SECONDS",
+            help="How long to repeat each case. Each runs at least 3 times.",
+            rich_help_panel=_CASES,
+        ),
+    ] = 3,
+    in_turn: Annotated[
+        bool, Option("--in-turn", help="Change the group and frame size on every call.", rich_help_panel=_CASES)
+    ] = False,
+    with_state: Annotated[
+        bool,
+        Option("--with-state", help="Fit the group once, then time frames that use its state.", rich_help_panel=_CASES),
+    ] = False,
+    baseline: Annotated[bool, Option(help="Also time the model in eager PyTorch.", rich_help_panel=_CASES)] = True,
     as_json: options.Json = False,
 ) -> None:
-    """Time a model, beside the same model in eager PyTorch."""
+    """Time a model, and compare it with eager PyTorch."""
     from cosodrt import sample
     from cosodrt.benchmark import timing
     from cosodrt.benchmark.baseline import baseline_of, check_baseline
@@ -99,7 +137,8 @@ def bench(
         if baseline and recipe is None:
             check_baseline(recipe := recipe_of(pipeline), pipeline.stages.method.refinement)
         measure(pipeline, [span for span in asked if span != "device" or device.gpu is not None], idle)
-    if recipe:  # last, so that PyTorch's memory is in no other figure
+    # The baseline runs last, so that PyTorch's memory is not counted in any other row.
+    if recipe:
         with baseline_of(pipeline, recipe) as eager:
             measure(eager, [span for span in asked if span != "device"] or ["host"], 0)
 

@@ -1,31 +1,45 @@
-"""`cosodrt build-engine`."""
+"""The `cosodrt build-engine` command."""
 
 from typing import Annotated
 
-import typer
 from typer import Option
 
 from cosodrt.cli import console, options
+from cosodrt.cli.help_pages import Panel
 
-app = typer.Typer()
+_TARGET = "The GPU to build for"
 
 
-@app.command()
 def build_engine(
     bundle: options.BundleFolder,
     max_batch: options.MaxBatch = None,
     workspace: Annotated[
         int | None,
-        Option(min=1, max=2**20, metavar="MIB", help="The most scratch memory. Default: 2 KiB a pixel of the batch."),
+        Option(
+            min=1,
+            max=2**20,
+            metavar="MIB",
+            help="The most scratch memory for an engine. Default: 2 KiB for each pixel of a batch.",
+            rich_help_panel=Panel.HARDWARE,
+        ),
     ] = None,
     target: Annotated[
         str | None,
-        Option(metavar="smNN", help="With TensorRT-RTX: build for this kind of GPU, with none here."),
+        Option(
+            metavar="smNN",
+            help="With TensorRT-RTX, build for this architecture, such as sm86, without a GPU.",
+            rich_help_panel=_TARGET,
+        ),
     ] = None,
-    device: Annotated[str, Option(help="cuda or cuda:N.")] = "cuda",
+    device: Annotated[
+        str, Option(metavar="DEVICE", help="Build for this GPU: cuda or cuda:N.", rich_help_panel=_TARGET)
+    ] = "cuda",
     as_json: options.Json = False,
 ) -> None:
-    """Build TensorRT engines into a bundle."""
+    """Build a bundle's TensorRT engines.
+
+    The engines are written into the bundle, and their paths are printed.
+    """
     from cosodrt.bundle.folder import open_bundle
     from cosodrt.runtime.backends.tensorrt.loading import install_engines
 

@@ -1,4 +1,4 @@
-"""Messages and progress, on stderr. Results go to stdout."""
+"""What the commands print. Messages and progress go to stderr, and results go to stdout."""
 
 import json
 import logging
@@ -11,11 +11,12 @@ _CONTROLS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) i
 
 
 def printable(text: str) -> str:
-    """Keep a file's name from steering the terminal, or failing to encode."""
+    """Return the text with escapes for control characters and invalid bytes, which a file's name may contain."""
     return text.translate(_CONTROLS).encode(errors="backslashreplace").decode()
 
 
 def say(message: str) -> None:
+    """Print a message for the user on stderr."""
     print(printable(message), file=sys.stderr)
 
 
@@ -25,16 +26,22 @@ class _Handler(logging.Handler):
 
 
 def show_messages() -> None:
-    """Print what the library logs."""
+    """Print the library's log messages on stderr from now on."""
     logger = logging.getLogger("cosodrt")
     logger.handlers, logger.propagate = [_Handler()], False
     logger.setLevel(logging.INFO)
-    warnings.filterwarnings("ignore", module="PIL")  # large images and odd metadata are ours to judge
+    # cosodrt checks for huge images and odd metadata itself, so Pillow's warnings would only repeat its messages.
+    warnings.filterwarnings("ignore", module="PIL")
 
 
 @contextmanager
 def progress(description: str, total: float | None) -> Iterator[Callable[[float], None]]:
-    """Show a bar on a terminal, and yield the function that advances it."""
+    """Show a progress bar if stderr is a terminal, and yield a function that adds finished work to it.
+
+    Args:
+        description: The bar's label.
+        total: The amount of work, or None if it is unknown.
+    """
     if not sys.stderr.isatty():
         yield lambda _: None
         return
@@ -48,11 +55,12 @@ def progress(description: str, total: float | None) -> Iterator[Callable[[float]
 
 
 def print_json(result: object) -> None:
+    """Print a result as standard JSON, which has no NaN or infinity."""
     print(json.dumps(result, indent=2, allow_nan=False))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """Print plain aligned columns that are never wrapped or cut."""
+    """Print a header and rows as aligned columns of plain text, which are never wrapped or cut."""
     from rich.cells import cell_len
 
     lines = [[printable(cell) for cell in row] for row in (header, *rows)]

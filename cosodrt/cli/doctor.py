@@ -1,4 +1,4 @@
-"""`cosodrt doctor`."""
+"""The `cosodrt doctor` command."""
 
 import dataclasses
 from typing import Annotated
@@ -8,15 +8,19 @@ from typer import Option
 
 from cosodrt.cli import console, options
 
-app = typer.Typer()
+_CHECKS = "Checks"
 
 
-@app.command()
 def doctor(
-    timeout: Annotated[float, Option(min=0.1, metavar="SECONDS", help="How long a library may take to load.")] = 60,
+    timeout: Annotated[
+        float, Option(min=0.1, metavar="SECONDS", help="How long a library may take to load.", rich_help_panel=_CHECKS)
+    ] = 60,
     as_json: options.Json = False,
 ) -> None:
-    """Check the GPU, the libraries and the cache, and say how to mend each problem. Fails if there is one."""
+    """Check the GPU, the libraries and the cache.
+
+    It says how to mend each problem that it finds, and exits with 1 if there is one.
+    """
     from cosodrt.doctor.findings import judge
     from cosodrt.doctor.machine import examine
 

@@ -1,4 +1,4 @@
-"""`cosodrt export`."""
+"""The `cosodrt export` command."""
 
 import signal
 import sys
@@ -7,17 +7,17 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Literal
 
-import typer
 from typer import Argument, Option
 
 from cosodrt.cli import console, options
+from cosodrt.cli.help_pages import Panel
 
-app = typer.Typer()
+_GRAPHS = "ONNX graphs"
 
 
 @contextmanager
 def _unwinding_on_sigterm() -> Iterator[None]:
-    """By default SIGTERM ends Python on the spot, which would leave the half-written bundle until the next export."""
+    """Turn SIGTERM into an exception, so that a half-written bundle is removed before the process ends."""
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         yield
@@ -25,22 +25,31 @@ def _unwinding_on_sigterm() -> Iterator[None]:
         signal.signal(signal.SIGTERM, previous)
 
 
-@app.command()
 def export(
-    out: Annotated[Path, Option("--out", "-o", metavar="BUNDLE", help="The folder to write.")],
-    model: Annotated[str | None, Argument(help=f"{options.MODELS}.")] = None,
+    out: Annotated[
+        Path, Option("--out", "-o", metavar="BUNDLE", help="The folder to write.", rich_help_panel=Panel.OUTPUT)
+    ],
+    model: Annotated[str | None, Argument(metavar="[MODEL]", help=f"{options.MODELS}.")] = None,
     weights: options.Weights = None,
     backbone: options.Backbone = None,
     custom_backbone: options.CustomBackbone = False,
     size: options.Size = None,
-    precision: Literal["fp16", "fp32"] = "fp16",
-    scan: Annotated[Literal["scan", "unrolled"], Option(help="The form of SAC-Net's recurrence.")] = "scan",
+    precision: Annotated[
+        Literal["fp16", "fp32"], Option(help="The precision of the graphs.", rich_help_panel=_GRAPHS)
+    ] = "fp16",
+    scan: Annotated[
+        Literal["scan", "unrolled"],
+        Option(help="Whether SAC-Net's recurrence is an ONNX Scan, or is unrolled.", rich_help_panel=_GRAPHS),
+    ] = "scan",
     ranking: options.Ranking = None,
     crf: options.Crf = None,
     threads: options.Threads = None,
     as_json: options.Json = False,
 ) -> None:
-    """Export a model from PyTorch to a bundle of ONNX graphs, checked against PyTorch."""
+    """Export a model to a bundle of ONNX graphs.
+
+    The graphs are checked against PyTorch before the bundle is written.
+    """
     import msgspec
 
     from cosodrt.loading import require_pytorch

@@ -1,29 +1,30 @@
-"""`cosodrt fit`."""
+"""The `cosodrt fit` command."""
 
 from pathlib import Path
 from typing import Annotated
 
-import typer
-from typer import Option
+from typer import Argument, Option
 
 from cosodrt.cli import console, options
-from cosodrt.cli.parsing import Overwrite
+from cosodrt.cli.help_pages import Panel
 from cosodrt.errors import InputError
 
-app = typer.Typer()
 
-
-@app.command()
 @options.with_loading
 def fit(
     loading: options.Loading,
-    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Image files, or a folder of them.")],
-    out: Annotated[Path, Option("--out", "-o", metavar="STATE", help="The small JSON file to write.")],
-    skip_unreadable: Annotated[bool, Option("--skip-unreadable", help="Leave out files that cannot be read.")] = False,
-    overwrite: Overwrite = False,
+    paths: Annotated[list[Path], Argument(metavar="PATH...", help="The group's image files, or a folder of them.")],
+    out: Annotated[
+        Path, Option("--out", "-o", metavar="STATE", help="The small JSON file to write.", rich_help_panel=Panel.OUTPUT)
+    ],
+    skip_unreadable: options.SkipUnreadable = False,
+    overwrite: options.Overwrite = False,
     as_json: options.Json = False,
 ) -> None:
-    """Learn a group's common object, for `stream` and `predict --state`."""
+    """Save a group's common object as a state.
+
+    `cosodrt stream` and `cosodrt predict --state` then mark that object in other images.
+    """
     from cosodrt import images
     from cosodrt.batch.groups import find_groups
     from cosodrt.io import ownership

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from cosodrt.cli import console
+from cosodrt.cli.help_pages import Panel
 from cosodrt.system import resources
 
 if TYPE_CHECKING:
@@ -19,57 +20,161 @@ MODELS = "coeg-dino (the default), coegnet-slim, coegnet, egnet or sacnet"
 
 
 def _choose_threads(threads: int | None) -> int | None:
-    """Apply the limit while the command line is read, which is before the libraries that it holds are loaded."""
+    """Apply the limit while the command line is parsed, because some libraries read it only when they are loaded."""
     resources.choose_threads(threads)
     return threads
 
 
 Images = Annotated[
-    list[Path], Argument(metavar="PATH...", help="Image files, a folder of them, or a folder of groups.")
+    list[Path],
+    Argument(metavar="PATH...", help="Image files, a folder of images, or a folder with a subfolder for each group."),
 ]
-BundleFolder = Annotated[Path, Argument(metavar="BUNDLE", help="A folder from `cosodrt export`.")]
-Weights = Annotated[Path | None, Option(metavar="FILE", help="A checkpoint, recognised by its content.")]
-Backbone = Annotated[Path | None, Option(metavar="DIR", help="A folder with the backbone's model.safetensors.")]
+BundleFolder = Annotated[Path, Argument(metavar="BUNDLE", help="A folder that `cosodrt export` wrote.")]
+Weights = Annotated[
+    Path | None,
+    Option(
+        metavar="FILE",
+        help="A file of weights. Its format is recognised from its content.",
+        rich_help_panel=Panel.MODEL,
+    ),
+]
+Backbone = Annotated[
+    Path | None,
+    Option(
+        metavar="DIR",
+        help="A folder with the backbone's model.safetensors, to use instead of the hub.",
+        rich_help_panel=Panel.MODEL,
+    ),
+]
 CustomBackbone = Annotated[
-    bool, Option("--custom-backbone", help="Let --backbone hold other weights than the published ones.")
+    bool,
+    Option(
+        "--custom-backbone",
+        help="Let --backbone hold other weights than the published ones.",
+        rich_help_panel=Panel.MODEL,
+    ),
 ]
-Size = Annotated[str | None, Option(metavar="SIDE|HxW", help="The networks' input. Default: 256, or 400 for SAC-Net.")]
-Backend = Annotated[str, Option(help="auto, tensorrt, onnxruntime or torch.")]
-Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
-Ranking = Annotated[bool | None, Option("--ranking/--no-ranking", help="Manifold ranking. Default: the model's.")]
-Crf = Annotated[bool | None, Option("--crf/--no-crf", help="DenseCRF. Default: the model's.")]
-MaxBatch = Annotated[int | None, Option(min=1, help="The most images that run at once. Bounds memory, not the group.")]
+Size = Annotated[
+    str | None,
+    Option(
+        metavar="SIDE|HxW",
+        help="The size of the networks' input. Default: 256, or 400 for SAC-Net.",
+        rich_help_panel=Panel.MODEL,
+    ),
+]
+Backend = Annotated[
+    str,
+    Option(
+        metavar="NAME",
+        help="What runs the networks: auto, tensorrt, onnxruntime or torch.",
+        rich_help_panel=Panel.HARDWARE,
+    ),
+]
+Device = Annotated[
+    str, Option(metavar="DEVICE", help="Where to run: auto, cpu, cuda or cuda:N.", rich_help_panel=Panel.HARDWARE)
+]
+Ranking = Annotated[
+    bool | None,
+    Option(
+        "--ranking/--no-ranking",
+        help="Refine by manifold ranking. Default: as the model does.",
+        rich_help_panel=Panel.REFINEMENT,
+    ),
+]
+Crf = Annotated[
+    bool | None,
+    Option(
+        "--crf/--no-crf",
+        help="Refine the edges with a dense CRF. Default: as the model does.",
+        rich_help_panel=Panel.REFINEMENT,
+    ),
+]
+MaxBatch = Annotated[
+    int | None,
+    Option(
+        min=1,
+        metavar="N",
+        help="The most images that run at once. This limits memory, not a group's size.",
+        rich_help_panel=Panel.HARDWARE,
+    ),
+]
 Threads = Annotated[
     int | None,
-    Option(min=1, callback=_choose_threads, help="CPU threads. Default: one for each core, within a CPU quota."),
+    Option(
+        min=1,
+        callback=_choose_threads,
+        metavar="N",
+        help="The number of CPU threads. Default: one for each available core.",
+        rich_help_panel=Panel.HARDWARE,
+    ),
 ]
-"""Declaring this option is enough: it takes effect for the whole process without the command's help."""
+"""A command only has to declare this option. Its callback applies it to the whole process."""
 BitDepth = Annotated[
     int | None,
-    Option(min=8, max=16, help="Bits that hold the picture in 16-bit files, such as 12. Default: as each declares."),
+    Option(
+        min=8,
+        max=16,
+        metavar="BITS",
+        help="How many bits a 16-bit image uses, from 8 to 16. Default: what it declares.",
+        rich_help_panel=Panel.INPUT,
+    ),
 ]
-TrustEngines = Annotated[bool, Option("--trust-engines", help="Load engines that you did not build: native code.")]
-Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+TrustEngines = Annotated[
+    bool,
+    Option(
+        "--trust-engines",
+        help="Load engines that you did not build, although they are native code.",
+        rich_help_panel=Panel.HARDWARE,
+    ),
+]
+SkipUnreadable = Annotated[
+    bool, Option("--skip-unreadable", help="Leave out files that cannot be read.", rich_help_panel=Panel.INPUT)
+]
+Overwrite = Annotated[
+    bool,
+    Option(
+        "--overwrite",
+        help="Also replace files that were not made from these same input paths.",
+        rich_help_panel=Panel.OUTPUT,
+    ),
+]
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.", rich_help_panel=Panel.OUTPUT)]
 
 
 @dataclasses.dataclass(frozen=True)
 class Loading:
     """The arguments of `cosodrt.load`, as options."""
 
-    model: Annotated[str | None, Option(metavar="NAME|BUNDLE", help=f"{MODELS}, or a bundle.")] = None
+    model: Annotated[
+        str | None, Option(metavar="NAME|BUNDLE", help=f"{MODELS}, or a bundle.", rich_help_panel=Panel.MODEL)
+    ] = None
     weights: Weights = None
     backbone: Backbone = None
     custom_backbone: CustomBackbone = False
     backend: Backend = "auto"
     device: Device = "auto"
     size: Size = None
-    precision: Annotated[str | None, Option(help="fp16 or fp32. Default: fp16 on a GPU, fp32 on the CPU.")] = None
+    precision: Annotated[
+        str | None,
+        Option(
+            metavar="fp16|fp32",
+            help="The networks' precision. Default: fp16 on a GPU, and fp32 on the CPU.",
+            rich_help_panel=Panel.HARDWARE,
+        ),
+    ] = None
     ranking: Ranking = None
     crf: Crf = None
     max_batch: MaxBatch = None
     threads: Threads = None
     bit_depth: BitDepth = None
-    build: Annotated[bool, Option("--build/--no-build", help="Export and build what the cache lacks, or fail.")] = True
+    build: Annotated[
+        bool,
+        Option(
+            "--build/--no-build",
+            help="Export and build what is not in the cache, instead of failing.",
+            rich_help_panel=Panel.HARDWARE,
+        ),
+    ] = True
     trust_engines: TrustEngines = False
 
     def load(self) -> "Pipeline":
@@ -84,7 +189,8 @@ class Loading:
 def with_loading(command: Callable[..., None]) -> Callable[..., None]:
     """Replace a command's `loading` parameter by one option for each field of `Loading`.
 
-    A field that the command declares itself keeps that declaration, and is in `loading` as well.
+    If the command has its own parameter with a field's name, that declaration is used. Its value is then passed both to
+    that parameter and in `loading`.
     """
     own = {name: parameter for name, parameter in inspect.signature(command).parameters.items() if name != "loading"}
     shared = dict(inspect.signature(Loading).parameters)

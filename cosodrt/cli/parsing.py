@@ -1,17 +1,12 @@
-"""What holds for the command line of every command."""
+"""Checks that apply to the arguments of every command."""
 
 import copy
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
 from typer.core import TyperGroup
 
 from cosodrt.io.files import check_no_link_loop
-
-Overwrite = Annotated[
-    bool, typer.Option("--overwrite", help="Also replace files that were not made from these same input paths.")
-]
 
 
 def _given_values(command: Any, context: Any, arguments: list[str]) -> dict[Any, list[Any]]:
@@ -30,7 +25,7 @@ def _given_values(command: Any, context: Any, arguments: list[str]) -> dict[Any,
 
 
 def _refuse_dropped_values(option: Any, values: list[Any], context: Any) -> None:
-    """The parser would keep only the last value of a repeated option. Repeating the same value drops nothing."""
+    """Fail if an option is repeated with different values, because the parser would silently keep only the last."""
     if option.multiple or len(set(values)) < 2:
         return
     if option.is_flag:
@@ -42,7 +37,7 @@ def _refuse_dropped_values(option: Any, values: list[Any], context: Any) -> None
 
 
 class CheckedCommands(TyperGroup):
-    """The root command. It checks the arguments of whichever command is called, before that command sees them."""
+    """A root command that checks the arguments of whichever command is called, before that command sees them."""
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         name, command, arguments = super().resolve_command(ctx, args)

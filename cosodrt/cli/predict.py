@@ -1,4 +1,4 @@
-"""`cosodrt predict`."""
+"""The `cosodrt predict` command."""
 
 import dataclasses
 import functools
@@ -11,16 +11,18 @@ import typer
 from typer import Option
 
 from cosodrt.cli import console, options
-from cosodrt.cli.parsing import Overwrite
+from cosodrt.cli.help_pages import Panel
 from cosodrt.errors import InputError
 
 if TYPE_CHECKING:
     from cosodrt.batch.resume import Outcome
 
-app = typer.Typer()
+_EXTRAS = "Further outputs"
+_RAY = "Ray cluster"
 
 
-def _tell(outcome: "Outcome") -> "Outcome":
+def _report_group(outcome: "Outcome") -> "Outcome":
+    """Print a finished group's warnings, empty maps and error, and return its outcome."""
     if outcome.skipped:
         return outcome
     report = outcome.report
@@ -33,7 +35,8 @@ def _tell(outcome: "Outcome") -> "Outcome":
     return outcome
 
 
-def _finish(outcomes: Sequence["Outcome"], summary: dict[str, object], out: Path, as_json: bool) -> None:
+def _report_run(outcomes: Sequence["Outcome"], summary: dict[str, object], out: Path, as_json: bool) -> None:
+    """Print the result of the whole run, and exit with 1 if a group failed."""
     if as_json:
         groups = [{**dataclasses.asdict(outcome.report), "skipped": outcome.skipped} for outcome in outcomes]
         console.print_json({**summary, "groups": groups})
@@ -47,36 +50,65 @@ def _finish(outcomes: Sequence["Outcome"], summary: dict[str, object], out: Path
         raise typer.Exit(1)
 
 
-@app.command()
 @options.with_loading
 def predict(
     loading: options.Loading,
     paths: options.Images,
-    out: Annotated[Path, Option("--out", "-o", metavar="DIR", help="Where the maps go.")],
-    masks: Annotated[bool, Option("--masks", help="Also write binary masks.")] = False,
-    overlays: Annotated[bool, Option("--overlays", help="Also write the images with the object tinted.")] = False,
-    cutouts: Annotated[bool, Option("--cutouts", help="Also write the object on a transparent ground.")] = False,
-    crops: Annotated[bool, Option("--crops", help="Also write each image cropped to the object.")] = False,
-    margin: Annotated[int, Option(min=0, help="Pixels around the box in a crop.")] = 60,
-    boxes: Annotated[bool, Option("--boxes", help="Also write boxes.json for each group.")] = False,
-    sheets: Annotated[bool, Option("--sheets", help="Also write contact sheets for each group.")] = False,
-    state: Annotated[Path | None, Option(metavar="FILE", help="Mark the object that `cosodrt fit` learnt.")] = None,
+    out: Annotated[
+        Path, Option("--out", "-o", metavar="DIR", help="The folder for the maps.", rich_help_panel=Panel.OUTPUT)
+    ],
+    masks: Annotated[bool, Option("--masks", help="Also write binary masks.", rich_help_panel=_EXTRAS)] = False,
+    overlays: Annotated[
+        bool, Option("--overlays", help="Also write the images with the object tinted.", rich_help_panel=_EXTRAS)
+    ] = False,
+    cutouts: Annotated[
+        bool, Option("--cutouts", help="Also write the object on a transparent background.", rich_help_panel=_EXTRAS)
+    ] = False,
+    crops: Annotated[
+        bool, Option("--crops", help="Also write each image cropped to the object.", rich_help_panel=_EXTRAS)
+    ] = False,
+    margin: Annotated[
+        int, Option(min=0, metavar="PIXELS", help="The margin around the object in a crop.", rich_help_panel=_EXTRAS)
+    ] = 60,
+    boxes: Annotated[
+        bool, Option("--boxes", help="Also write boxes.json for each group.", rich_help_panel=_EXTRAS)
+    ] = False,
+    sheets: Annotated[
+        bool, Option("--sheets", help="Also write contact sheets for each group.", rich_help_panel=_EXTRAS)
+    ] = False,
+    state: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Mark the object in this state from `cosodrt fit`.", rich_help_panel=Panel.INPUT),
+    ] = None,
     prior_maps: Annotated[
-        Path | None, Option(metavar="DIR", help="Ready-made saliency maps as CoEG-Net's prior.")
+        Path | None,
+        Option(metavar="DIR", help="Use these saliency maps as CoEG-Net's prior.", rich_help_panel=Panel.INPUT),
     ] = None,
-    skip_unreadable: Annotated[bool, Option("--skip-unreadable", help="Leave out files that cannot be read.")] = False,
-    overwrite: Overwrite = False,
-    resume: Annotated[bool, Option("--resume", help="Skip the groups that an earlier run finished.")] = False,
+    skip_unreadable: options.SkipUnreadable = False,
+    overwrite: options.Overwrite = False,
+    resume: Annotated[
+        bool, Option("--resume", help="Skip the groups that an earlier run finished.", rich_help_panel=Panel.OUTPUT)
+    ] = False,
     ray: Annotated[
-        str | None, Option(metavar="ADDRESS", help="Spread the groups over a Ray cluster: HOST:PORT, auto or local.")
+        str | None,
+        Option(
+            metavar="ADDRESS",
+            help="Spread the groups over a Ray cluster: HOST:PORT, auto or local.",
+            rich_help_panel=_RAY,
+        ),
     ] = None,
-    workers: Annotated[int | None, Option(min=1, help="With --ray: the most workers. Default: all that fit.")] = None,
+    workers: Annotated[
+        int | None, Option(min=1, metavar="N", help="The most workers. Default: as many as fit.", rich_help_panel=_RAY)
+    ] = None,
     worker_cores: Annotated[
-        int | None, Option(min=1, help="With --ray: cores for each CPU worker. Default: 2.")
+        int | None, Option(min=1, metavar="N", help="The cores for each CPU worker. Default: 2.", rich_help_panel=_RAY)
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Mark the object that each group of photographs has in common."""
+    """Mark the object that each group of images has in common.
+
+    Each image gets an 8-bit map of its own size, as DIR/NAME.png or DIR/GROUP/NAME.png.
+    """
     from cosodrt.batch.groups import emptied_groups, find_groups
     from cosodrt.batch.outputs import PICTURES, Wanted
     from cosodrt.batch.planning import plan_tasks
@@ -84,12 +116,15 @@ def predict(
     from cosodrt.batch.writing import remove_results
     from cosodrt.runtime.state import GroupState
 
-    if ray is not None:  # workers have their own working folders
+    # Ray's workers have their own working folders, so they need absolute paths.
+    if ray is not None:
         paths, out = [path.absolute() for path in paths], out.absolute()
         prior_maps = prior_maps and prior_maps.absolute()
     elif workers or worker_cores:
         raise InputError("--workers and --worker-cores are for a Ray cluster. Add --ray local, or leave them out.")
-    pictures = tuple(kind for kind, asked in zip(PICTURES, (masks, overlays, cutouts, crops), strict=True) if asked)
+    pictures = tuple(
+        picture for picture, asked in zip(PICTURES, (masks, overlays, cutouts, crops), strict=True) if asked
+    )
     groups = find_groups(paths, out, skip_unreadable=skip_unreadable)
     planned = plan_tasks(
         [*groups, *emptied_groups(paths, out, groups)],
@@ -103,7 +138,8 @@ def predict(
     )
     tasks, emptied = planned[: len(groups)], planned[len(groups) :]
     if prior_maps and loading.model in (None, "coegnet") and loading.weights is None:
-        loading = dataclasses.replace(loading, model="coegnet-slim")  # the same features, and no weights to give
+        # A given prior leaves only the features to compute, and coegnet-slim has the same ones without any --weights.
+        loading = dataclasses.replace(loading, model="coegnet-slim")
     with ExitStack() as stack:
         if ray is None:
             pipeline = loading.load()
@@ -116,10 +152,10 @@ def predict(
             pool = Pool(dataclasses.asdict(loading), workers, worker_cores)
             run, summary = functools.partial(pool.run), pool.summary
         advance = stack.enter_context(console.progress("Predicting", sum(len(task.group.images) for task in tasks)))
-        outcomes = list(map(_tell, stack.enter_context(closing(run(tasks, resume, advance)))))
+        outcomes = list(map(_report_group, stack.enter_context(closing(run(tasks, resume, advance)))))
     removed = sum(outcome.removed for outcome in outcomes)
     if any(outcome.report.error is None for outcome in outcomes):
         removed += sum(remove_results(task.outputs) for task in emptied)
     if removed:
         console.say(f"Removed {removed} stale file{'s' * (removed > 1)} of an earlier run from {out}.")
-    _finish(outcomes, summary(), out, as_json)
+    _report_run(outcomes, summary(), out, as_json)

@@ -1,46 +1,104 @@
-"""`cosodrt serve`."""
+"""The `cosodrt serve` command."""
 
 import signal
 import threading
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from typer import Option
 
 from cosodrt.cli import console, options
+from cosodrt.cli.help_pages import Panel
 
-app = typer.Typer()
+_NETWORK = "Addresses"
+_SERVER = "Server"
 _GPU_INSTANCES = 2
 
 
-@app.command()
 def serve(
     bundle: options.BundleFolder,
-    port: Annotated[int, Option(min=1, max=65535, help="For HTTP.")] = 8000,
-    grpc_port: Annotated[int | None, Option(min=1, max=65535, help="Default: the HTTP port plus 1.")] = None,
-    metrics_port: Annotated[int | None, Option(min=1, max=65535, help="Default: the HTTP port plus 2.")] = None,
-    host: Annotated[str, Option(help="The address to listen on. Triton asks callers for no password.")] = "127.0.0.1",
-    instances: Annotated[
-        int | None, Option(min=1, help=f"Copies of the model. Default: {_GPU_INSTANCES} on each GPU, 1 on the CPU.")
+    port: Annotated[
+        int, Option(min=1, max=65535, metavar="PORT", help="The port for HTTP.", rich_help_panel=_NETWORK)
+    ] = 8000,
+    grpc_port: Annotated[
+        int | None,
+        Option(
+            min=1,
+            max=65535,
+            metavar="PORT",
+            help="The port for gRPC. Default: the HTTP port plus 1.",
+            rich_help_panel=_NETWORK,
+        ),
     ] = None,
-    queue: Annotated[int, Option(min=1, max=2**31, help="Requests that may wait; more are refused.")] = 64,
+    metrics_port: Annotated[
+        int | None,
+        Option(
+            min=1,
+            max=65535,
+            metavar="PORT",
+            help="The port for metrics. Default: the HTTP port plus 2.",
+            rich_help_panel=_NETWORK,
+        ),
+    ] = None,
+    host: Annotated[
+        str,
+        Option(
+            metavar="ADDRESS",
+            help="The address to listen on. Triton asks callers for no password.",
+            rich_help_panel=_NETWORK,
+        ),
+    ] = "127.0.0.1",
+    instances: Annotated[
+        int | None,
+        Option(
+            min=1,
+            metavar="N",
+            help=f"The copies of the model. Default: {_GPU_INSTANCES} on each GPU, or 1 on the CPU.",
+            rich_help_panel=_SERVER,
+        ),
+    ] = None,
+    queue: Annotated[
+        int,
+        Option(
+            min=1,
+            max=2**31,
+            metavar="N",
+            help="The most requests that may wait. More are refused.",
+            rich_help_panel=_SERVER,
+        ),
+    ] = 64,
     repository: Annotated[
-        Path | None, Option(metavar="DIR", help="Write a model repository and a Dockerfile, and start nothing.")
+        Path | None,
+        Option(
+            metavar="DIR", help="Write a model repository and a Dockerfile, and start nothing.", rich_help_panel=_SERVER
+        ),
     ] = None,
     backend: options.Backend = "auto",
-    device: Annotated[str, Option(help="auto, cpu, cuda (every GPU) or cuda:N.")] = "auto",
+    device: Annotated[
+        str,
+        Option(
+            metavar="DEVICE",
+            help="Where to run: auto, cpu, cuda (every GPU) or cuda:N.",
+            rich_help_panel=Panel.HARDWARE,
+        ),
+    ] = "auto",
     ranking: options.Ranking = None,
     crf: options.Crf = None,
     max_batch: options.MaxBatch = None,
     threads: Annotated[
-        int | None, Option(min=1, help="CPU threads of each instance. Default: on the CPU, an equal share.")
+        int | None,
+        Option(
+            min=1,
+            metavar="N",
+            help="The CPU threads of each instance. Default: on the CPU, an equal share.",
+            rich_help_panel=Panel.HARDWARE,
+        ),
     ] = None,
     bit_depth: options.BitDepth = None,
     trust_engines: options.TrustEngines = False,
-    verbose: Annotated[bool, Option("--verbose", help="Show Triton's whole log.")] = False,
+    verbose: Annotated[bool, Option("--verbose", help="Show Triton's whole log.", rich_help_panel=_SERVER)] = False,
 ) -> None:
-    """Serve a bundle on Triton Inference Server, over HTTP and gRPC."""
+    """Serve a bundle with Triton, over HTTP and gRPC."""
     from cosodrt.bundle.folder import open_bundle
     from cosodrt.runtime.backends.registry import select
     from cosodrt.serving import triton_server
@@ -70,5 +128,6 @@ def serve(
     endpoints.check()
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())  # a handler must take no lock
+        # Setting the event takes a lock, which a signal handler must not do, so another thread sets it.
+        signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
     triton_server.serve(deployment, endpoints, stop, verbose)

@@ -1,4 +1,4 @@
-"""`cosodrt stream`."""
+"""The `cosodrt stream` command."""
 
 import dataclasses
 import json
@@ -14,19 +14,17 @@ import typer
 from typer import Argument, Option
 
 from cosodrt.cli import console, options
-from cosodrt.cli.parsing import Overwrite
+from cosodrt.cli.help_pages import Panel
 
 if TYPE_CHECKING:
     from cosodrt.video import Marked
 
-app = typer.Typer()
-
 
 @contextmanager
 def _stop_signals() -> Iterator[list[int]]:
-    """Collects Ctrl-C, a service manager's stop or a hang-up, so that the frame in hand is finished.
+    """Yield a list that collects SIGINT, SIGTERM and SIGHUP, so that the current frame can be finished first.
 
-    A second one acts at once.
+    If the same signal comes again, it has its usual effect at once.
     """
     received: list[int] = []
     numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -46,39 +44,66 @@ def _stop_signals() -> Iterator[list[int]]:
 
 
 def _claim_stdout() -> TextIO:
-    """Stdout for results alone. What native code prints there, as Jetson's camera plug-in does, goes to stderr."""
+    """Return a stdout that only results reach.
+
+    Anything that native code prints to stdout, as Jetson's camera plug-in does, is redirected to stderr.
+    """
     if sys.stdout is sys.__stdout__:
         sys.stdout = os.fdopen(os.dup(1), "w")
         os.dup2(2, 1)
     return sys.stdout
 
 
-def _line(marked: "Marked", written: Path | None) -> str:
+def _json_line(marked: "Marked", written: Path | None) -> str:
+    """Return the JSON for one frame. `written` is the file of its map, if one was written."""
     presence = None if marked.presence is None else round(marked.presence, 4)
     height, width = marked.map.shape
     line = {"index": marked.index, "time": round(marked.time, 3), "width": width, "height": height}
     return json.dumps(line | {"box": marked.box, "presence": presence} | ({"map": str(written)} if written else {}))
 
 
-@app.command()
 @options.with_loading
 def stream(
     loading: options.Loading,
     source: Annotated[str, Argument(metavar="SOURCE", help="A video file, a camera number or a GStreamer pipeline.")],
     state: Annotated[
-        Path | None, Option(metavar="FILE", help="From `cosodrt fit`. Single-image models take none.")
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="The object to mark, from `cosodrt fit`. Models of single images take none.",
+            rich_help_panel=Panel.INPUT,
+        ),
     ] = None,
-    out: Annotated[Path | None, Option("--out", "-o", metavar="DIR", help="Also write each map as a PNG file.")] = None,
+    out: Annotated[
+        Path | None,
+        Option("--out", "-o", metavar="DIR", help="Also write each map as a PNG file.", rich_help_panel=Panel.OUTPUT),
+    ] = None,
     overlay: Annotated[
-        Path | None, Option(metavar="FILE", help="Also write an .mp4 or .mov video with the object tinted.")
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="Also write an .mp4 or .mov video with the object tinted.",
+            rich_help_panel=Panel.OUTPUT,
+        ),
     ] = None,
-    limit: Annotated[int | None, Option(min=1, max=2**62, metavar="N", help="Stop after this many frames.")] = None,
+    limit: Annotated[
+        int | None,
+        Option(min=1, max=2**62, metavar="N", help="Stop after this many frames.", rich_help_panel=Panel.INPUT),
+    ] = None,
     live: Annotated[
-        bool | None, Option("--live/--every-frame", help="Skip to the newest frame, or not. Default: by the source.")
+        bool | None,
+        Option(
+            "--live/--every-frame",
+            help="Skip to the newest frame to keep up, or mark every frame. Default: by the source.",
+            rich_help_panel=Panel.INPUT,
+        ),
     ] = None,
-    overwrite: Overwrite = False,
+    overwrite: options.Overwrite = False,
 ) -> None:
-    """Mark a fitted object in a video or a camera's frames. Prints one line of JSON for each."""
+    """Mark a saved object in a video or a camera's frames.
+
+    One line of JSON is printed for each frame.
+    """
     from cosodrt import video
     from cosodrt.models import registry
     from cosodrt.runtime.state import GroupState
@@ -103,7 +128,7 @@ def stream(
     ):
         try:
             for marked in frames:
-                print(_line(marked, maps.write(marked) if maps else None), file=lines, flush=True)
+                print(_json_line(marked, maps.write(marked) if maps else None), file=lines, flush=True)
                 if recording:
                     recording.write(marked)
                 count, seen = count + 1, marked.index + 1

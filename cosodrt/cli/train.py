@@ -1,56 +1,131 @@
-"""`cosodrt train`."""
+"""The `cosodrt train` command."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
+from typer import Argument, Option
 
 from cosodrt.cli import console, options
+from cosodrt.cli.help_pages import Panel
 
-app = typer.Typer()
+_SCHEDULE = "Schedule"
+_CACHE = "Cached features"
 
 
-@app.command()
 def train(
     model: Annotated[str, typer.Argument(metavar="MODEL", help="coeg-dino, coegnet-slim, egnet or sacnet.")],
-    images: Annotated[Path, typer.Argument(metavar="IMAGES", help="A folder of images, or of such folders.")],
-    masks: Annotated[Path, typer.Argument(metavar="MASKS", help="A mask of the same name for each image.")],
-    output: Annotated[Path, typer.Option("-o", "--output", metavar="WEIGHTS", help="The file to write.")],
-    weights: Annotated[Path | None, typer.Option(metavar="FILE", help="Fine-tune these weights.")] = None,
+    images: Annotated[Path, Argument(metavar="IMAGES", help="A folder of images, which may have subfolders.")],
+    masks: Annotated[Path, Argument(metavar="MASKS", help="A folder with a mask of the same name for each image.")],
+    output: Annotated[
+        Path,
+        Option(
+            "-o", "--output", metavar="WEIGHTS", help="The safetensors file to write.", rich_help_panel=Panel.OUTPUT
+        ),
+    ],
+    weights: Annotated[
+        Path | None, Option(metavar="FILE", help="Fine-tune these weights.", rich_help_panel=Panel.MODEL)
+    ] = None,
     boxes: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="coeg-dino: learn kinds of things from boxes in COCO's JSON.")
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="Train the classifier of coeg-dino on these boxes, in COCO's JSON format.",
+            rich_help_panel=Panel.INPUT,
+        ),
     ] = None,
     arch: Annotated[
-        str | None, typer.Option(metavar="NAME", help="resnet50; or vgg16 for egnet, resnet101 for sacnet.")
+        str | None,
+        Option(
+            metavar="NAME",
+            help="The backbone: resnet50, or vgg16 for egnet, or resnet101 for sacnet.",
+            rich_help_panel=Panel.MODEL,
+        ),
     ] = None,
-    backbone: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="A local copy of the backbone's hub repository.")
-    ] = None,
+    backbone: options.Backbone = None,
     custom_backbone: options.CustomBackbone = False,
     bit_depth: options.BitDepth = None,
-    size: Annotated[str | None, typer.Option(metavar="SIDE|HxW", help="The size to train at.")] = None,
-    epochs: Annotated[int | None, typer.Option(help="Passes over the images.")] = None,
-    batch: Annotated[int | None, typer.Option(help="Images that go through the network at once.")] = None,
-    accumulate: Annotated[int | None, typer.Option(help="Batches for each update.")] = None,
-    rate: Annotated[float | None, typer.Option(help="The highest learning rate.")] = None,
-    validation: Annotated[float, typer.Option(metavar="SHARE", help="Held out and scored.")] = 0.05,
+    size: Annotated[
+        str | None,
+        Option(
+            metavar="SIDE|HxW",
+            help="The size to which the images are resized. Default: the model's.",
+            rich_help_panel=Panel.MODEL,
+        ),
+    ] = None,
+    epochs: Annotated[
+        int | None,
+        Option(
+            metavar="N", help="The number of passes over the images. Default: the model's.", rich_help_panel=_SCHEDULE
+        ),
+    ] = None,
+    batch: Annotated[
+        int | None,
+        Option(
+            metavar="N",
+            help="The images that go through the network at once. Default: the model's.",
+            rich_help_panel=_SCHEDULE,
+        ),
+    ] = None,
+    accumulate: Annotated[
+        int | None,
+        Option(
+            metavar="N",
+            help="The batches in one step of the optimiser. Default: the model's.",
+            rich_help_panel=_SCHEDULE,
+        ),
+    ] = None,
+    rate: Annotated[
+        float | None,
+        Option(metavar="RATE", help="The highest learning rate. Default: the model's.", rich_help_panel=_SCHEDULE),
+    ] = None,
+    validation: Annotated[
+        float,
+        Option(
+            metavar="SHARE", help="The share of the images that are held out and scored.", rich_help_panel=Panel.INPUT
+        ),
+    ] = 0.05,
     views: Annotated[
         int | None,
-        typer.Option(help="Heads: keep the features of this many views of each image. 2 on a CPU, else 0."),
+        Option(
+            metavar="N",
+            help="For a head, cache this many views of each image. Default: 2 on a CPU, else 0.",
+            rich_help_panel=_CACHE,
+        ),
     ] = None,
     cache: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Leave downscaled images and features here for later runs.")
+        Path | None,
+        Option(
+            metavar="DIR", help="Keep the downscaled images and features here for later runs.", rich_help_panel=_CACHE
+        ),
     ] = None,
-    seed: Annotated[int, typer.Option(help="Fixes every random draw.")] = 0,
-    device: Annotated[str, typer.Option(metavar="auto|cpu|cuda[:N]", help="Where to train.")] = "auto",
+    seed: Annotated[int, Option(metavar="N", help="The seed of every random draw.", rich_help_panel=_SCHEDULE)] = 0,
+    device: Annotated[
+        str, Option(metavar="DEVICE", help="Where to train: auto, cpu, cuda or cuda:N.", rich_help_panel=Panel.HARDWARE)
+    ] = "auto",
     precision: Annotated[
-        str, typer.Option(metavar="auto|bf16|fp16|fp32", help="Of the arithmetic; weights stay FP32.")
+        str,
+        Option(
+            metavar="NAME",
+            help="The arithmetic: auto, bf16, fp16 or fp32. The weights stay in FP32.",
+            rich_help_panel=Panel.HARDWARE,
+        ),
     ] = "auto",
     threads: options.Threads = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace WEIGHTS, or another run.")] = False,
-    json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    overwrite: Annotated[
+        bool,
+        Option(
+            "--overwrite",
+            help="Replace WEIGHTS, or an unfinished run with other options.",
+            rich_help_panel=Panel.OUTPUT,
+        ),
+    ] = False,
+    as_json: options.Json = False,
 ) -> None:
-    """Train a model on images and masks. Repeat the command to resume a run that was stopped."""
+    """Train a model on images and masks.
+
+    To resume a run that was stopped, repeat its command.
+    """
     from cosodrt.bundle.manifest import parse_size
     from cosodrt.system import extras
     from cosodrt.training.settings import Settings
@@ -84,7 +159,7 @@ def train(
         progress=console.progress,
     )
     console.say(f"Wrote {output}. Give it to `cosodrt export {model}` or `cosodrt predict` as --weights.")
-    if json:
+    if as_json:
         console.print_json({"model": model, "weights": str(output), "epochs": history})
     else:
         rows = ([str(epoch), *(f"{x:.4f}" for x in each.values())] for epoch, each in enumerate(history, 1))

@@ -1,4 +1,4 @@
-"""`cosodrt verify`."""
+"""The `cosodrt verify` command."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,13 +8,13 @@ import typer
 from typer import Argument, Option
 
 from cosodrt.cli import console, options
-from cosodrt.cli.parsing import Overwrite
+from cosodrt.cli.help_pages import Panel
 from cosodrt.errors import InputError
 
 if TYPE_CHECKING:
     from cosodrt.verification.findings import Findings
 
-app = typer.Typer()
+_REFERENCE = "Verifying on a machine without PyTorch"
 
 
 def _check_options(images: bool, gt: Path | None, report: Path | None, save: Path | None, saved: Path | None) -> None:
@@ -41,20 +41,41 @@ def _show(findings: "Findings", as_json: bool) -> None:
     print(console.printable(f"\nReference: {findings.reference}. Images: {findings.images}.\n{findings.verdict()}"))
 
 
-@app.command()
 def verify(
     folder: options.BundleFolder,
     paths: Annotated[
         list[Path] | None,
-        Argument(metavar="[IMAGES]...", help="A group, or a folder of groups. Default: the bundle's stored sample."),
+        Argument(
+            metavar="[IMAGES]...", help="A group, or a folder of groups. Default: the sample that the bundle stores."
+        ),
     ] = None,
-    gt: Annotated[Path | None, Option(metavar="DIR", help="Masks, to add the change in each metric.")] = None,
-    report: Annotated[Path | None, Option(metavar="FILE.html", help="Write a page with the worst cases.")] = None,
+    gt: Annotated[
+        Path | None,
+        Option(
+            metavar="DIR",
+            help="The images' masks. With them, the change in each metric is checked too.",
+            rich_help_panel=Panel.INPUT,
+        ),
+    ] = None,
+    report: Annotated[
+        Path | None,
+        Option(metavar="FILE.html", help="Write a web page that shows the worst cases.", rich_help_panel=Panel.OUTPUT),
+    ] = None,
     save_reference: Annotated[
-        Path | None, Option(metavar="DIR", help="Also keep the images and PyTorch's results, for --reference.")
+        Path | None,
+        Option(
+            metavar="DIR",
+            help="Also save the images and PyTorch's results, for --reference.",
+            rich_help_panel=_REFERENCE,
+        ),
     ] = None,
     reference: Annotated[
-        Path | None, Option(metavar="DIR", help="Compare with what --save-reference kept. Needs no PyTorch.")
+        Path | None,
+        Option(
+            metavar="DIR",
+            help="Compare with what --save-reference saved. This needs no PyTorch.",
+            rich_help_panel=_REFERENCE,
+        ),
     ] = None,
     weights: options.Weights = None,
     backbone: options.Backbone = None,
@@ -65,12 +86,22 @@ def verify(
     max_batch: options.MaxBatch = None,
     threads: options.Threads = None,
     bit_depth: options.BitDepth = None,
-    build: Annotated[bool, Option("--build/--no-build", help="Build the engines that are missing, or fail.")] = True,
+    build: Annotated[
+        bool,
+        Option(
+            "--build/--no-build",
+            help="Build the engines that are missing, instead of failing.",
+            rich_help_panel=Panel.HARDWARE,
+        ),
+    ] = True,
     trust_engines: options.TrustEngines = False,
-    overwrite: Overwrite = False,
+    overwrite: options.Overwrite = False,
     as_json: options.Json = False,
 ) -> None:
-    """Compare a bundle with FP32 PyTorch, stage by stage. Exits with 1 if a stage misses its tolerance."""
+    """Compare a bundle with FP32 PyTorch, stage by stage.
+
+    It exits with 1 if a stage misses its tolerance.
+    """
     from cosodrt.batch.groups import Group, find_groups
     from cosodrt.bundle.folder import open_bundle
     from cosodrt.io.ownership import Claim, check_spares_inputs
