@@ -26,7 +26,7 @@ REFINEMENTS = {
     "With ranking (`--no-crf`)": (True, False),
     "With both (default)": (True, True),
 }
-"""For each row of a CoEG-Net's table, whether it uses ranking and whether it uses the CRF."""
+"""For each row in the table of a CoEG-Net model, whether it uses ranking and whether it uses the CRF."""
 
 
 def with_refinement(stages: Stages, ranking: bool, crf: bool) -> Stages:

@@ -15,15 +15,15 @@ from cosodrt.training.scenes import SceneViews
 _BATCH = 8
 
 
-def _quantise(maps: list[Tensor]) -> np.ndarray:
+def _quantise(feature_maps: list[Tensor]) -> np.ndarray:
     """Return a record for each image, which holds its feature maps in 8 bits with a scale for each channel."""
     fields = {}
-    for index, feature_map in enumerate(maps):
+    for index, feature_map in enumerate(feature_maps):
         values = feature_map.float().movedim(1, 3)
         scale = values.abs().amax((1, 2), keepdim=True).clamp(min=1e-6) / 127
         fields[f"scale{index}"] = scale.cpu().numpy()
         fields[f"map{index}"] = (values / scale).round().to(torch.int8).cpu().numpy()
-    records = np.empty(len(maps[0]), [(name, array.dtype, array.shape[1:]) for name, array in fields.items()])
+    records = np.empty(len(feature_maps[0]), [(name, array.dtype, array.shape[1:]) for name, array in fields.items()])
     for name, array in fields.items():
         records[name] = array
     return records

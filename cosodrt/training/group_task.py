@@ -31,7 +31,7 @@ _SINGLE_IMAGE_PROBABILITY = 0.1
 """The probability that a scene is treated as a group of one image, in which every object is a target."""
 _SAMPLES_FOR_CENTRE = 1024
 """The number of samples over which the mean token is taken."""
-_LAST_MAP = slice(-1, None)
+_LAST_FEATURE_MAP = slice(-1, None)
 
 
 def _coverage(batch: Batch, feature_map: Tensor) -> Tensor:
@@ -77,7 +77,7 @@ class GroupTask(HeadTask):
         """Yield the first `count` samples, each without other objects, and the backbone's last feature map for them."""
         with self.job.progress("Describing objects", count) as advance:
             for batch in self.hardware.batches(features.views, in_order(count, self.batch)):
-                yield batch, features(batch, _LAST_MAP)[0].float()
+                yield batch, features(batch, _LAST_FEATURE_MAP)[0].float()
                 advance(len(batch.keys))
 
     def _fit_classifier(self, boxes: Sequence[Boxes | None]) -> None:
@@ -88,7 +88,7 @@ class GroupTask(HeadTask):
         token_positions, device = functools.cache(self.views.token_positions), self.hardware.device
 
         def with_boxes(batch: Batch) -> classifier.BoxBatch:
-            last, indices = self.features(batch, _LAST_MAP)[0].float(), [index for _, index in batch.keys]
+            last, indices = self.features(batch, _LAST_FEATURE_MAP)[0].float(), [index for _, index in batch.keys]
             positions = np.stack([token_positions(index, last.shape[2:]) for index in indices])
             return classifier.BoxBatch(
                 with_neighbours(self.network.appearance(last)).flatten(1, 2),
@@ -132,17 +132,17 @@ class GroupTask(HeadTask):
         Returns:
             The logits of the maps, each scene's loss for the saliency probe, and the pseudo-labels.
         """
-        maps = features(batch)
-        encoded = self.network.encode(maps)
+        feature_maps = features(batch)
+        encoded = self.network.encode(feature_maps)
         embeddings = objects.embeddings[torch.tensor(list(map(features.views.sample_indices, batch.keys)))]
         descriptors = F.normalize(encoded.descriptors.float(), dim=3)
-        scenes = SceneBatch(batch.masks, _coverage(batch, maps[-1]), descriptors, embeddings)
+        scenes = SceneBatch(batch.masks, _coverage(batch, feature_maps[-1]), descriptors, embeddings)
         labels = self._label(batch, scenes, encoded, random)
         image = features.normalise(batch.image)
         if self.network.training:
             descriptors = self.labeller.add_class_noise(descriptors, random)
         logits = self.network(image, encoded.context, labels.attention, descriptors, labels.axis)
-        probe = self.network.probe(maps[-1]).squeeze(1)
+        probe = self.network.probe(feature_maps[-1]).squeeze(1)
         return logits, losses.region_loss(probe, scenes.coverage.sum(1).clamp(max=1)), labels
 
     def loss(self, batch: Batch, random: Generator) -> Tensor:

@@ -22,7 +22,7 @@ from cosodrt.training.task import Job, Split, Task
 _WARM_UP_STEPS = 100
 _CPU_VIEWS = 2
 """The number of views whose features are cached by default on a CPU, where the backbone would be most of the work."""
-_FINE_TUNING_RATE = 0.25
+_FINE_TUNING_FACTOR = 0.25
 """The default learning rate is multiplied by this when a run starts from trained weights."""
 
 
@@ -42,7 +42,7 @@ class HeadTask(Task):
         if settings.weights:
             state = weights.read_state(settings.weights, model.weights)
             self.network = job.to_device(self.read_head(state, settings.weights))
-            self.rate = settings.rate or _FINE_TUNING_RATE * self.rate
+            self.rate = settings.rate or _FINE_TUNING_FACTOR * self.rate
         else:
             self.network = job.to_device(self.head())
         file = imagenet.locate(model.backbone, settings)
@@ -96,9 +96,11 @@ class SlimTask(HeadTask):
         return read_vgg16(file)
 
     def _logits(self, batch: Batch, features: BackboneFeatures) -> Tensor:
-        maps, mixed = features(batch), self.hardware.can_autocast_wide_kernels(batch)
+        feature_maps, mixed = features(batch), self.hardware.can_autocast_wide_kernels(batch)
+        if not mixed:
+            feature_maps = [feature_map.float() for feature_map in feature_maps]
         with self.hardware.autocast(mixed):
-            return self.network(features.normalise(batch.image), maps if mixed else [x.float() for x in maps])
+            return self.network(features.normalise(batch.image), feature_maps)
 
     def loss(self, batch: Batch, random: Generator) -> Tensor:
         return losses.region_loss(self._logits(batch, self.features), batch.union)

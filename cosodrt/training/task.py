@@ -44,7 +44,7 @@ class Job:
     hardware: Hardware
     training: Split
     validation: Split
-    cache: Path
+    cache_folder: Path
     """The folder for the downscaled samples and their features."""
     progress: Progress
 
@@ -68,7 +68,9 @@ class Job:
         """Return a split's samples at the training size. Their files are read unless the cache already has them."""
         size, bit_depth = self.settings.sample_size, self.settings.bit_depth
         samples = read_each(split.pairs, lambda pair: pair.read(size, bit_depth), self.progress)
-        return ArrayCache(self.cache, "samples", split.fingerprint, size, bit_depth).fill(len(split.pairs), samples)
+        return ArrayCache(self.cache_folder, "samples", split.fingerprint, size, bit_depth).fill(
+            len(split.pairs), samples
+        )
 
 
 class Task(ABC):

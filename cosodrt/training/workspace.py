@@ -70,7 +70,7 @@ class Workspace:
             integrity.check_torch_file(self._state)
             saved = torch.load(self._state, map_location="cpu", weights_only=True)
             changed = [name for name, value in self.description.items() if saved["run"].get(name) != value]
-        except Exception as error:  # torch.load raises many types on damaged data
+        except Exception as error:  # On damaged data, torch.load raises errors of many types.
             if self.overwrite:
                 return None
             raise WeightsError(
