@@ -9,6 +9,7 @@ from safetensors.torch import load_file
 import cosodrt
 from cosodrt import images
 from cosodrt.errors import WeightsError
+from cosodrt.evaluation import metrics
 from cosodrt.export.exporter import export
 from cosodrt.models import coeg_dino, coegnet, registry
 from cosodrt.models.coegnet.slim_head import SlimHead
@@ -16,7 +17,7 @@ from cosodrt.models.layers import caffe_input, imagenet_input
 from cosodrt.models.recipe import Recipe
 from cosodrt.models.resnet import ResNet
 from cosodrt.models.vgg import VGG16, read_vgg16
-from cosodrt.training import imagenet
+from cosodrt.training import imagenet, pairs
 from cosodrt.training.session import train
 from cosodrt.training.settings import Settings
 
@@ -26,22 +27,33 @@ OPTIONS = {
     "egnet": {"size": (32, 32), "epochs": 2, "batch": 2, "accumulate": 1, "rate": 2e-4},
     "sacnet": {"size": (32, 32), "epochs": 2, "batch": 2, "accumulate": 1},
 }
+# Before training, every model's S-measure on the held-out image is under 0.45. EGNet has no entry, because its many
+# layers start from tiny weights and do not find the object in so few steps.
+LEAST_S = {"coeg-dino": 0.7, "coegnet-slim": 0.8, "sacnet": 0.6}
 
 
 @pytest.mark.parametrize("model", OPTIONS)
-def test_the_loss_falls_and_the_weights_survive_export(model, data, tmp_path):
+def test_the_model_learns_and_its_score_survives_export(model, data, tmp_path):
     weights, settings = tmp_path / "weights.safetensors", Settings(model=model, **OPTIONS[model])
-    history = train(settings, *data, weights, device="cpu")
+    history = train(settings, *data, weights, device="cpu", precision="fp32")
     assert history[-1]["loss"] < 0.9 * history[0]["loss"]
-    assert 0 < history[-1]["s"] <= 1
+    if model in LEAST_S:
+        assert history[-1]["s"] > LEAST_S[model]
 
     bundle = export(Recipe.choose(model, weights, size=settings.size), tmp_path / "bundle", "fp32")
     frames = images.list_images(data[0])[1:4:2]
-    exported = cosodrt.load(bundle.folder, device="cpu", crf=False).predict(frames)
+    pipeline = cosodrt.load(bundle.folder, device="cpu", crf=False)
+    exported = pipeline.predict(frames)
     reference = cosodrt.load(model, weights=weights, size=settings.size, backend="torch", device="cpu", crf=False)
     expected = np.array(reference.predict(frames), int)
     assert np.ptp(expected) > 20
     assert np.abs(np.array(exported) - expected).max() <= 1
+
+    # The score that training reports is the one that a user of the bundle gets on the held-out image.
+    (held_out,) = pairs.hold_out(pairs.find_pairs(*data), settings.validation)[1]
+    sample = held_out.read(settings.size)
+    (saliency,) = pipeline.predict([sample[..., :3].copy()])
+    assert history[-1]["s"] == pytest.approx(metrics.score(saliency, sample[..., 3]).s, abs=0.005)
 
 
 @pytest.mark.gpu

@@ -3,7 +3,6 @@
 The small input is the sample group. The large one is the first groups of a labelled set.
 """
 
-import functools
 import subprocess
 import sys
 import tempfile
@@ -13,7 +12,7 @@ from pathlib import Path
 import cv2
 from labelled_sets import LabelledGroup, labelled_groups
 
-from benchmarks.measuring import seconds_of
+from benchmarks.measuring import BenchmarkError, seconds_of
 from cosodrt import sample
 from cosodrt.cli.console import print_table
 
@@ -22,11 +21,16 @@ _LARGE_INPUT = 80
 _CLIP_SIZE = (640, 480)
 
 
+def _run_command(folder: Path, command: str) -> None:
+    arguments = [Path(sys.executable).with_name("cosodrt"), *command.split()]
+    result = subprocess.run(arguments, cwd=folder, stdout=subprocess.PIPE, text=True)
+    if result.returncode:
+        raise BenchmarkError(f"`cosodrt {command}` exited with {result.returncode}.\n{result.stdout}")
+
+
 def _time_command(folder: Path, command: str) -> str:
     """Run a command of cosodrt in a folder, and return its seconds as a cell of the table."""
-    arguments = [Path(sys.executable).with_name("cosodrt"), *command.split()]
-    call = functools.partial(subprocess.run, arguments, cwd=folder, check=True, stdout=subprocess.DEVNULL)
-    return f"{seconds_of(call):.1f}"
+    return f"{seconds_of(_run_command, folder, command):.1f}"
 
 
 def _prepare_input(folder: Path, groups: list[LabelledGroup]) -> int:
@@ -62,7 +66,7 @@ def run(labelled_set: Path, size: str) -> None:
         counts = [_prepare_input(root / name, groups) for name, groups in inputs.items()]
         without_input = ("--help", "doctor", f"export -o bundle --size {size}", "build-engine bundle --target sm86")
         rows = [[command, _time_command(root, command), ""] for command in without_input]
-        _time_command(root / "small", "predict image -o warm --model ../bundle")
+        _run_command(root / "small", "predict image -o warm --model ../bundle")
         for command in (
             "predict image -o maps --model ../bundle",
             "predict image -o more --model ../bundle --masks --overlays --cutouts --boxes --crops --sheets",
