@@ -5,6 +5,7 @@ Each command imports what it needs only when it runs, so that `--help` is fast a
 
 import sys
 from collections.abc import Callable
+from typing import NamedTuple
 
 import typer
 
@@ -28,29 +29,37 @@ from cosodrt.cli.help_pages import Command, CommandList
 from cosodrt.cli.parsing import CheckedCommands
 from cosodrt.errors import CosodrtError
 
-_COMMANDS: dict[str, dict[Callable[..., None], str]] = {
-    "Find common objects": {
-        predict.predict: "predict photos/ -o maps/ --overlays",
-        fit.fit: "fit photos/ -o cup.json",
-        stream.stream: "stream clip.mp4 --state cup.json --overlay marked.mp4",
-    },
-    "Deploy a model": {
-        export.export: "export coeg-dino -o bundle/",
-        calibrate.calibrate: "calibrate bundle/ photos/ -o bundle-int8/",
-        build_engine.build_engine: "build-engine bundle/ --max-batch 8",
-        serve.serve: "serve bundle/ --port 8000",
-    },
-    "Check and measure": {
-        verify.verify: "verify bundle/ photos/ --gt masks/ --report parity.html",
-        evaluate.evaluate: "evaluate maps/ masks/ --per-group",
-        bench.bench: "bench bundle/ --groups 2,20 --frames 480x640",
-        doctor.doctor: "doctor",
-    },
-    "Make your own weights": {
-        train.train: "train coeg-dino photos/ masks/ -o mine.safetensors",
-    },
+
+class _Entry(NamedTuple):
+    """A command's function, and the arguments of the example that its help shows."""
+
+    function: Callable[..., None]
+    example: str
+
+
+_COMMANDS = {
+    "Find common objects": [
+        _Entry(predict.predict, "predict photos/ -o maps/ --overlays"),
+        _Entry(fit.fit, "fit photos/ -o cup.json"),
+        _Entry(stream.stream, "stream clip.mp4 --state cup.json --overlay marked.mp4"),
+    ],
+    "Deploy a model": [
+        _Entry(export.export, "export coeg-dino -o bundle/"),
+        _Entry(calibrate.calibrate, "calibrate bundle/ photos/ -o bundle-int8/"),
+        _Entry(build_engine.build_engine, "build-engine bundle/ --max-batch 8"),
+        _Entry(serve.serve, "serve bundle/ --port 8000"),
+    ],
+    "Check and measure": [
+        _Entry(verify.verify, "verify bundle/ photos/ --gt masks/ --report parity.html"),
+        _Entry(evaluate.evaluate, "evaluate maps/ masks/ --per-group"),
+        _Entry(bench.bench, "bench bundle/ --groups 2,20 --frames 480x640"),
+        _Entry(doctor.doctor, "doctor"),
+    ],
+    "Make your own weights": [
+        _Entry(train.train, "train coeg-dino photos/ masks/ -o mine.safetensors"),
+    ],
 }
-"""The commands under their headings in `cosodrt --help`, each with the example that its own help shows."""
+"""The commands under their headings in `cosodrt --help`."""
 
 
 class _Root(CheckedCommands, CommandList):
@@ -65,8 +74,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     epilog="cosodrt predict photos/ -o maps/",
 )
-for _panel, _examples in _COMMANDS.items():
-    for _function, _example in _examples.items():
+for _panel, _entries in _COMMANDS.items():
+    for _function, _example in _entries:
         app.command(cls=Command, rich_help_panel=_panel, epilog=f"cosodrt {_example}")(_function)
 
 
