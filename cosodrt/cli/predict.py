@@ -110,7 +110,7 @@ def predict(
     Each image gets an 8-bit map of its own size, as DIR/NAME.png or DIR/GROUP/NAME.png.
     """
     from cosodrt.batch.groups import emptied_groups, find_groups
-    from cosodrt.batch.outputs import PICTURES, Wanted
+    from cosodrt.batch.outputs import PICTURES, OutputOptions
     from cosodrt.batch.planning import plan_tasks
     from cosodrt.batch.resume import run_here
     from cosodrt.batch.writing import remove_results
@@ -129,7 +129,7 @@ def predict(
     planned = plan_tasks(
         [*groups, *emptied_groups(paths, out, groups)],
         out,
-        Wanted(pictures, boxes, sheets, margin),
+        OutputOptions(pictures, boxes, sheets, margin),
         prior_maps=prior_maps,
         state=GroupState.load(state) if state else None,
         skip_unreadable=skip_unreadable,

@@ -18,9 +18,8 @@ from cosodrt.errors import InputError, NumericalError
 from cosodrt.export import onnx_prior
 from cosodrt.export.first_layer import first_layer_inputs
 from cosodrt.export.half import to_half
-from cosodrt.export.recurrence import check_unrolling
 from cosodrt.export.rounding import rounding_runner
-from cosodrt.export.tracing import trace
+from cosodrt.export.tracing import check_unrolling, trace
 from cosodrt.models.coegnet.onnx_prior import OnnxPrior
 from cosodrt.models.recipe import Recipe
 from cosodrt.models.sacnet.network import SACNet

@@ -15,7 +15,7 @@ import numpy as np
 import cosodrt
 from benchmarks.measuring import BenchmarkError, in_turns, require_throughput
 from cosodrt.batch.groups import Group, find_groups
-from cosodrt.batch.outputs import Wanted
+from cosodrt.batch.outputs import OutputOptions
 from cosodrt.batch.planning import Task, plan_tasks
 from cosodrt.batch.ray_cluster import connected
 from cosodrt.batch.ray_pool import Pool
@@ -35,7 +35,7 @@ class _Speed(NamedTuple):
 def _measure(run_tasks: Callable[[Sequence[Task]], Iterable[Outcome]], groups: Sequence[Group]) -> _Speed:
     with tempfile.TemporaryDirectory() as out:
         start, finish_times = time.perf_counter(), []
-        for outcome in run_tasks(plan_tasks(groups, Path(out), Wanted())):
+        for outcome in run_tasks(plan_tasks(groups, Path(out), OutputOptions())):
             if outcome.report.error:
                 raise BenchmarkError(outcome.report.error)
             finish_times.append(time.perf_counter())

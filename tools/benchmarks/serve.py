@@ -28,7 +28,7 @@ def run(
     pipeline = cosodrt.load(bundle, device=device)
 
     def answer_here(files: Request) -> list[bytes]:
-        return list(map(images.encode_png, pipeline.predict([images.Encoded(data, "") for data in files])))
+        return list(map(images.encode_png, pipeline.predict([images.EncodedImage(data, "") for data in files])))
 
     with closing(start_server(bundle, device, instances)) as server:
         cases: list[tuple[str, int, Connector]] = [
