@@ -1,6 +1,11 @@
-"""The command line. It parses, calls and prints; commands import what they need when they run."""
+"""The command line. A command parses its options, calls the library and prints the result.
+
+Each command imports what it needs only when it runs, so that `--help` is fast and needs no optional library.
+"""
 
 import sys
+from collections.abc import Callable
+from typing import NamedTuple
 
 import typer
 
@@ -20,20 +25,58 @@ from cosodrt.cli import (
     train,
     verify,
 )
+from cosodrt.cli.help_pages import Command, CommandList
 from cosodrt.cli.parsing import CheckedCommands
 from cosodrt.errors import CosodrtError
 
+
+class _Entry(NamedTuple):
+    """A command's function, and the arguments of the example that its help shows."""
+
+    function: Callable[..., None]
+    example: str
+
+
+_COMMANDS = {
+    "Find common objects": [
+        _Entry(predict.predict, "predict photos/ -o maps/ --overlays"),
+        _Entry(fit.fit, "fit photos/ -o cup.json"),
+        _Entry(stream.stream, "stream clip.mp4 --state cup.json --overlay marked.mp4"),
+    ],
+    "Deploy a model": [
+        _Entry(export.export, "export coeg-dino -o bundle/"),
+        _Entry(calibrate.calibrate, "calibrate bundle/ photos/ -o bundle-int8/"),
+        _Entry(build_engine.build_engine, "build-engine bundle/ --max-batch 8"),
+        _Entry(serve.serve, "serve bundle/ --port 8000"),
+    ],
+    "Check and measure": [
+        _Entry(verify.verify, "verify bundle/ photos/ --gt masks/ --report parity.html"),
+        _Entry(evaluate.evaluate, "evaluate maps/ masks/ --per-group"),
+        _Entry(bench.bench, "bench bundle/ --groups 2,20 --frames 480x640"),
+        _Entry(doctor.doctor, "doctor"),
+    ],
+    "Make your own weights": [
+        _Entry(train.train, "train coeg-dino photos/ masks/ -o mine.safetensors"),
+    ],
+}
+"""The commands under their headings in `cosodrt --help`."""
+
+
+class _Root(CheckedCommands, CommandList):
+    """The `cosodrt` command itself."""
+
+
 app = typer.Typer(
-    cls=CheckedCommands,
+    cls=_Root,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
+    epilog="cosodrt predict photos/ -o maps/",
 )
-
-
-for _command in (predict, fit, stream, export, build_engine, verify, calibrate, evaluate, bench, train, doctor, serve):
-    app.add_typer(_command.app)
+for _panel, _entries in _COMMANDS.items():
+    for _function, _example in _entries:
+        app.command(cls=Command, rich_help_panel=_panel, epilog=f"cosodrt {_example}")(_function)
 
 
 def _print_version(asked: bool) -> None:
@@ -50,6 +93,7 @@ def _root(
 
 
 def main() -> None:
+    """Run the command in `sys.argv`. An error that the user can correct is printed without a traceback."""
     console.show_messages()
     try:
         app()

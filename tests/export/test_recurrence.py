@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from benchmarks.sacnet_builds import build
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
@@ -11,7 +12,6 @@ from cosodrt.export.tracing import check_unrolling, trace
 from cosodrt.models.sacnet.recurrence import translate
 from tests.export.graphs import run
 from tests.models.plain_recurrence import assert_translated, draw_weights, pyramids
-from tools.bench_sacnet_builds import build
 
 
 class Translation(nn.Module):

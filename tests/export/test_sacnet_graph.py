@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from benchmarks.sacnet_builds import build
 from onnx import helper, numpy_helper
 
 from cosodrt.export.half import to_half
@@ -11,7 +12,6 @@ from cosodrt.passes.editing import rewrite
 from cosodrt.passes.expand_recurrence import ExpandRecurrence
 from tests.export.graphs import run
 from tests.models.sacnet_golden import assert_same_maps, golden_input, golden_map, golden_network, grey_levels
-from tools.bench_sacnet_builds import build
 
 # What the graph may use, from the operator table and importers of onnx-tensorrt 10.1, which precedes 10.3.
 PARSED = {
