@@ -1,25 +1,38 @@
-"""`cosodrt calibrate`."""
+"""The `cosodrt calibrate` command."""
 
 from pathlib import Path
 from typing import Annotated, Literal
 
-import typer
 from typer import Option
 
 from cosodrt.cli import console, options
+from cosodrt.cli.help_pages import Panel
 from cosodrt.system import extras
 
-app = typer.Typer()
+_QUANTISATION = "Quantisation"
 
 
-@app.command()
 def calibrate(
     bundle: options.BundleFolder,
     paths: options.Images,
-    out: Annotated[Path, Option("--out", "-o", metavar="BUNDLE2", help="The folder to write.")],
-    precision: Annotated[Literal["int8", "fp8"], Option(help="FP8 needs an Ada or Hopper GPU, or newer.")] = "int8",
-    tolerance: Annotated[float, Option(help="The largest accepted change in the maps' S-measure.")] = 0.005,
-    max_images: Annotated[int, Option(min=4, help="If there are more images, use a sample of this many.")] = 96,
+    out: Annotated[
+        Path, Option("--out", "-o", metavar="BUNDLE2", help="The folder to write.", rich_help_panel=Panel.OUTPUT)
+    ],
+    precision: Annotated[
+        Literal["int8", "fp8"], Option(help="FP8 needs an Ada or Hopper GPU, or newer.", rich_help_panel=_QUANTISATION)
+    ] = "int8",
+    tolerance: Annotated[
+        float,
+        Option(
+            metavar="LOSS", help="The largest accepted change in the maps' S-measure.", rich_help_panel=_QUANTISATION
+        ),
+    ] = 0.005,
+    max_images: Annotated[
+        int,
+        Option(
+            min=4, metavar="N", help="If there are more images, use a sample of this many.", rich_help_panel=Panel.INPUT
+        ),
+    ] = 96,
     ranking: options.Ranking = None,
     crf: options.Crf = None,
     bit_depth: options.BitDepth = None,

@@ -67,6 +67,12 @@ def test_doctor_reports_real_libraries_and_real_faults(cli, shadow, tmp_path, mo
     assert "Not a directory" in found["Cache"]["detail"]
 
 
+def test_every_library_that_is_installed_here_is_found_to_work():
+    probed = machine.examine().probed
+    assert {"onnxruntime", "torch", "cv2"} <= probed.keys()
+    assert {name: found.error for name, found in probed.items() if found.error} == {}
+
+
 def test_doctor_prints_each_mend_and_fails_only_on_a_problem(cli, monkeypatch, tmp_path):
     probed = {"driver": Probed(), "cv2": Probed(), "onnxruntime": Probed()}
     facts = Machine("3.12", probed, {}, CacheUsage(tmp_path, 0, 1 << 40))

@@ -36,7 +36,7 @@ class PyTorch(Backend):
     def probe(self, on_gpu: bool) -> Probed:
         import torch
 
-        return Probed(version=torch.__version__)
+        return Probed(version=str(torch.__version__))
 
     def diagnose(self, machine: Machine) -> Iterator[Finding]:
         if self.name in machine.probed:
