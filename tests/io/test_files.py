@@ -36,7 +36,7 @@ def test_a_folder_is_replaced_whole_or_not_at_all(tmp_path):
 def test_a_killed_writers_folder_is_removed_by_the_next_but_a_live_ones_is_not(tmp_path):
     program = """
 import sys, pathlib
-from cosodrt.files import atomic_folder
+from cosodrt.io.files import atomic_folder
 with atomic_folder(pathlib.Path(sys.argv[1])) as draft:
     (draft / "half").touch()
     print(draft, flush=True)
