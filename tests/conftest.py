@@ -47,6 +47,15 @@ def _own_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _one_thread_for_each_worker():
+    """ONNX Runtime does not read OMP_NUM_THREADS, by which tools/test limits the other libraries."""
+    with pytest.MonkeyPatch.context() as patch:
+        if os.environ.get("OMP_NUM_THREADS") == "1":
+            patch.setattr("cosodrt.runtime.backends.onnx_runtime.sessions.cores", lambda: 1)
+        yield
+
+
 @pytest.fixture(scope="session")
 def dino_bundle():
     """The default model's FP16 bundle. Copy it before changing it."""

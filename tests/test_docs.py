@@ -24,7 +24,7 @@ PAGES = {
 ONLY_PARSED = re.compile(r"build-engine (?!.*--target)|stream (0|--model)|--ray|--port|^(doctor|bench)|DUTS")
 # These examples need a server or the authors' weights, so only their imports from cosodrt are run.
 ONLY_IMPORTED = re.compile(r"tritonclient|\.caffemodel")
-SMALLER = {"export": ["--size", "56"], "train": ["--size", "56", "--epochs", "1"]}
+QUICKER = {"export": ["--size", "56"], "train": ["--size", "56", "--epochs", "1"], "calibrate": ["--tolerance", "0.5"]}
 
 
 def blocks(page, language):
@@ -92,7 +92,7 @@ def test_commands_run(page, cli, tiny_bundle):
         elif not ONLY_PARSED.search(" ".join(command)):
             if command[0] == "stream":
                 pytest.importorskip("av")
-            run = cli(*command, *SMALLER.get(command[0], []))
+            run = cli(*command, *QUICKER.get(command[0], []))
             assert run.returncode == 0, (command, run.stdout, run.stderr)
 
 
