@@ -39,6 +39,25 @@ def require_pytorch(feature: str) -> None:
         extras.require(module, "export", feature)
 
 
+def make_bundle(
+    recipe: Recipe, folder: Path, precision: ExportPrecision, scan: Literal["scan", "unrolled"] = "scan"
+) -> Bundle:
+    """Write the recipe's bundle: from the model's template if that fits, and otherwise by exporting from PyTorch."""
+    if recipe.fits_template:
+        for module in ("onnx", "onnx_ir"):
+            extras.require(module, "hub", f"Making the bundle of {recipe.model.name}")
+        from cosodrt.export.template import fill_template
+
+        return fill_template(recipe, folder, precision)
+    require_pytorch(
+        f"Only a ready bundle, or {registry.DEFAULT} with its default size, weights and backbone, runs without "
+        f"PyTorch. Exporting {recipe.model.name} with these options"
+    )
+    from cosodrt.export.exporter import export
+
+    return export(recipe, folder, precision, scan)
+
+
 def cached_bundle(recipe: Recipe, precision: ExportPrecision, build: bool = True) -> Bundle:
     """Return the recipe's bundle from the user's cache, into which it is exported on first use."""
     folder = cache.root() / "bundles" / recipe.cache_name(precision)
@@ -57,10 +76,7 @@ def cached_bundle(recipe: Recipe, precision: ExportPrecision, build: bool = True
             )
         cache.folder("bundles")  # A read-only cache fails here, before the long work.
         logger.info("Exporting %s into %s. This happens once.", recipe.model.name, folder)
-        require_pytorch(f"Exporting {recipe.model.name} (a ready bundle does not need this)")
-        from cosodrt.export.exporter import export
-
-        return export(recipe, folder, precision)
+        return make_bundle(recipe, folder, precision)
 
 
 def _open(model: PathLike, size: int | str | Size | None, precision: str | None) -> Bundle:

@@ -9,9 +9,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from huggingface_hub.constants import HF_HUB_CACHE
 from PIL import Image
 
+import cosodrt
 from cosodrt import images, sample
+from cosodrt.models.coeg_dino import DINOV2_S
 
 CHECKOUT = Path(__file__).parents[1]
 NO_NETWORK = """
@@ -36,9 +39,12 @@ def packages(tmp_path_factory):
 
 @pytest.fixture
 def installed(packages, tmp_path):
+    """Runs the command line with an empty cache, and with the backbone already downloaded."""
+    DINOV2_S.download()
+
     def run(*arguments):
         command = [packages.parents[2] / "bin/cosodrt", *arguments]
-        bare = {"HOME": str(tmp_path), "PATH": os.defpath}
+        bare = {"HOME": str(tmp_path), "PATH": os.defpath, "HF_HUB_CACHE": HF_HUB_CACHE}
         return subprocess.run(command, cwd=tmp_path, env=bare, capture_output=True, text=True)
 
     return run
@@ -49,6 +55,7 @@ def test_the_wheel_has_its_data_and_no_pytorch(packages):
         "**/*.cu",
         "**/*.cuh",
         "models/heads/*.safetensors",
+        "models/*/template/*",
         "sample/*/*.[jp]*g",
         "sample/CREDITS.md",
     ):
@@ -60,16 +67,25 @@ def test_the_wheel_has_its_data_and_no_pytorch(packages):
     assert not list(packages.glob("torch*"))
 
 
-def test_it_runs_a_default_bundle_offline(installed, packages, dino_bundle, dino, tmp_path):
-    done = installed("predict", packages / "cosodrt/sample/cups", "-o", "maps", "--model", dino_bundle.folder, "--json")
+def test_it_runs_the_default_model_by_name(installed, packages, tmp_path):
+    done = installed("predict", packages / "cosodrt/sample/cups", "-o", "maps", "--json")
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["backend"] == "onnxruntime"
     files = images.list_images(sample.IMAGES)
-    for file, expected in zip(files, dino.predict(files), strict=True):
+    for file, expected in zip(files, cosodrt.load(device="cpu").predict(files), strict=True):
         np.testing.assert_allclose(np.asarray(Image.open(tmp_path / f"maps/{file.stem}.png"), int), expected, atol=1)
+    (bundle,) = tmp_path.glob(".cache/cosodrt/bundles/*")
+    done = installed("verify", bundle)
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
-def test_exporting_names_the_extra_that_it_needs(installed):
-    done = installed("predict", sample.IMAGES, "-o", "maps")
+def test_it_runs_an_fp16_bundle(installed, dino_bundle):
+    done = installed("predict", sample.IMAGES / "cat.jpg", "-o", "maps", "--model", dino_bundle.folder)
+    assert done.returncode == 0, done.stderr
+    assert "fp16 widened to fp32" in done.stderr
+
+
+def test_another_size_names_the_extra_that_it_needs(installed):
+    done = installed("predict", sample.IMAGES, "-o", "maps", "--size", "224")
     assert done.returncode == 1
     assert 'pip install ".[export]"' in done.stderr

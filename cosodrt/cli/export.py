@@ -52,16 +52,15 @@ def export(
     """
     import msgspec
 
-    from cosodrt.loading import require_pytorch
+    from cosodrt.loading import make_bundle
     from cosodrt.models.recipe import Recipe
+    from cosodrt.system import extras
 
     recipe = Recipe.choose(model, weights, backbone, size, custom_backbone).refined(ranking, crf)
-    require_pytorch("Exporting")
-    from cosodrt.export import exporter
-
     with _unwinding_on_sigterm(), console.progress(f"Exporting {recipe.model.name}", None):
-        manifest = exporter.export(recipe, out, precision, scan).manifest
+        manifest = make_bundle(recipe, out, precision, scan).manifest
     height, width = manifest.size
-    console.say(f"Wrote {out}: {manifest.model} at {height}x{width} in {precision}. Its graphs match PyTorch.")
+    checked = " Its graphs match PyTorch." if extras.installed("onnxruntime") else ""
+    console.say(f"Wrote {out}: {manifest.model} at {height}x{width} in {precision}.{checked}")
     if as_json:
         console.print_json(msgspec.to_builtins(manifest))

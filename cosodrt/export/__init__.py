@@ -1,1 +1,1 @@
-"""Exporting PyTorch networks as bundles of strongly typed ONNX graphs."""
+"""Making bundles of strongly typed ONNX graphs, from PyTorch networks or from a template."""

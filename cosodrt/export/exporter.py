@@ -8,17 +8,17 @@ from typing import Literal
 import numpy as np
 import onnx
 import torch
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict
 
 from cosodrt import images, sample
-from cosodrt.bundle.contract import Role, Signature, Stage, check_signatures, roles_of
+from cosodrt.bundle.contract import Stage, check_signatures
 from cosodrt.bundle.folder import Bundle, draft_bundle
-from cosodrt.bundle.manifest import File, Manifest, Method, Network, TensorSpec
+from cosodrt.bundle.manifest import Manifest, Method
 from cosodrt.errors import InputError, NumericalError
 from cosodrt.export import onnx_prior
 from cosodrt.export.first_layer import first_layer_inputs
 from cosodrt.export.half import to_half
-from cosodrt.export.rounding import rounding_runner
+from cosodrt.export.networks import check_networks, describe_network, in_precision, with_copy_of_head
 from cosodrt.export.tracing import check_unrolling, trace
 from cosodrt.models.coegnet.onnx_prior import OnnxPrior
 from cosodrt.models.recipe import Recipe
@@ -27,7 +27,7 @@ from cosodrt.runtime.assembly import Assembly, Part
 from cosodrt.runtime.backends.onnx_runtime.sessions import require_onnxruntime
 from cosodrt.runtime.backends.pytorch.runner import torch_runners
 from cosodrt.runtime.devices.cpu import CpuDevice
-from cosodrt.runtime.reference import TOLERANCES, check_reference
+from cosodrt.runtime.reference import TOLERANCES
 from cosodrt.runtime.stages import Stages, run_network
 
 logger = logging.getLogger(__name__)
@@ -65,32 +65,7 @@ def _graph(part: Part, reference: Mapping[str, np.ndarray], precision: str, scan
         return onnx_prior.wrap(to_half(model) if precision == "fp16" else model, part.module)
     examples = {name: torch.from_numpy(reference[name]) for name in part.signature.inputs}
     model = trace(part.module, examples, list(part.signature.outputs), scan)
-    # A context only passes from one network to the next, so it can stay FP16 on the way.
-    contexts = [name for name, role in roles_of([part.signature]).items() if role is Role.CONTEXT]
-    return to_half(model, contexts) if precision == "fp16" else model
-
-
-def describe_network(
-    model: onnx.ModelProto, signature: Signature, file: File, reference: Mapping[str, np.ndarray], tolerance: float
-) -> Network:
-    """Return a graph's entry for the manifest. The tensors in `reference` give the shapes."""
-    roles = roles_of([signature])
-
-    def spec(value: onnx.ValueInfoProto) -> TensorSpec:
-        tensor = value.type.tensor_type
-        shape = (tensor.shape.dim[0].dim_value or -1, *reference[value.name].shape[1:])
-        dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
-        return TensorSpec(shape, dtype, roles[value.name])  # type: ignore[arg-type]
-
-    inputs, outputs = ({value.name: spec(value) for value in side} for side in (model.graph.input, model.graph.output))
-    return Network(file, signature.stage, inputs, outputs, tolerance)
-
-
-def _check(bundle: Bundle, name: str) -> None:
-    """Run the written graph, with FP16's rounding and overflow, on another batch length than was traced."""
-    runner = rounding_runner(bundle, name)
-    runner.max_batch = 1
-    check_reference(bundle, name, runner, CpuDevice(), "graph")
+    return in_precision(model, part.signature, precision)
 
 
 def export(
@@ -114,10 +89,7 @@ def export(
         if scan == "unrolled" and any(isinstance(part.module, SACNet) for part in assembly.parts.values()):
             check_unrolling(max(assembly.size))
         _check_contract(assembly, method := recipe.method(assembly.size))
-        if recipe.model.head:
-            copy = draft.add("head.safetensors", recipe.weights.read_bytes())
-            sources = {**method.sources, "weights": replace(method.sources["weights"], copy=copy)}
-            method = replace(method, sources=sources)
+        method = with_copy_of_head(method, recipe, draft)
         logger.info("Running the networks in PyTorch, as the reference for their graphs.")
         reference, networks = _reference(assembly, method), {}
         for number, (name, part) in enumerate(assembly.parts.items(), 1):
@@ -127,9 +99,6 @@ def export(
             networks[name] = describe_network(model, part.signature, file, reference, TOLERANCES[precision])
         stored = draft.add_reference(reference | first_layer_inputs(assembly, reference))
         manifest = Manifest(**asdict(method), precision=precision, networks=networks, reference=stored)
-        written = draft.finish(manifest)
-        for name in networks:
-            logger.info("Checking the %s graph against the reference.", name)
-            _check(written, name)
+        check_networks(draft.finish(manifest))
     recipe.remember()
     return Bundle(folder, manifest)

@@ -31,7 +31,7 @@ class HubFile:
 
     def download(self) -> Path:
         """Return the file in the hub's cache, without checking its hash. Only the first call needs the network."""
-        hub = extras.require("huggingface_hub", "export", f"Fetching {self.repository}")
+        hub = extras.require("huggingface_hub", "hub", f"Fetching {self.repository}")
         try:
             return Path(hub.hf_hub_download(self.repository, _FILE, revision=self.revision))
         except Exception as error:  # The hub's client raises both its own exceptions and those of its HTTP library.

@@ -1,19 +1,16 @@
 """Finding the file of a backbone's weights, and checking it against the published weights."""
 
-import re
 from pathlib import Path
 
 from cosodrt.errors import WeightsError
 from cosodrt.io.files import sha256
 from cosodrt.io.hub import HubFile
+from cosodrt.models.array_files import read_arrays
 from cosodrt.models.integrity import tensors_sha256
-from cosodrt.models.weights import read_state
 
 
 def _has_pinned_tensors(published: HubFile, path: Path) -> bool:
-    state = read_state(path, f"the weights of {published.repository}")
-    used = {name: tensor for name, tensor in state.items() if re.match(published.used_tensors, name)}
-    return tensors_sha256(used) == published.used_tensors_sha256
+    return tensors_sha256(read_arrays(path, published.used_tensors)) == published.used_tensors_sha256
 
 
 def checked_file(published: HubFile, local: Path | None = None, custom: bool = False) -> Path:

@@ -10,14 +10,13 @@ import os
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
-
-import torch
-from torch import Tensor
+from typing import Any
 
 from cosodrt.errors import WeightsError
 from cosodrt.io.files import sha256
-from cosodrt.io.tensor_files import safetensors_header
+from cosodrt.io.tensor_files import as_array, safetensors_header
 from cosodrt.models import registry
+from cosodrt.models.spec import ModelSpec
 
 RECORD = "training"
 """The entry of a safetensors header in which `cosodrt train` describes its run, as a JSON object."""
@@ -29,12 +28,12 @@ CHECKSUM = "tensors_sha256"
 _ZEROS_AFTER_TRAINING, _ZEROS_IN_ANY_FILE = 32, 4096
 
 
-def tensors_sha256(tensors: Mapping[str, Tensor]) -> str:
+def tensors_sha256(tensors: Mapping[str, Any]) -> str:
     """Return a digest of the tensors' names, shapes and FP32 values, whatever file or order they came in."""
     digest = hashlib.sha256()
     for name, tensor in sorted(tensors.items()):
         digest.update(json.dumps([name, list(tensor.shape)]).encode())
-        digest.update(tensor.detach().to("cpu", torch.float32).numpy().astype("<f4").tobytes())
+        digest.update(as_array(tensor).astype("<f4").tobytes())
     return digest.hexdigest()
 
 
@@ -56,20 +55,26 @@ def _check_end(path: Path, zeros: int) -> None:
             raise _damaged(path, "it ends in nothing but zeros, as a copy that was cut short does")
 
 
+def check_head(model: ModelSpec, path: Path) -> None:
+    """Check a file that should be the head that comes with `model` against its published hash."""
+    if (found := sha256(path)) != model.head_sha256:
+        remedy = "Install cosodrt again" if model.head and path.samefile(model.head) else "Copy it again"
+        raise WeightsError(
+            f"{path} is damaged: it is the head that comes with {model.name}, but its SHA-256 is {found[:12]}…, "
+            f"not {model.head_sha256[:12]}…. {remedy}. If you changed it on purpose, save it without its metadata."
+        )
+
+
 def _check_bundled_head(path: Path, header: Mapping[str, object]) -> None:
     """Check a head that comes with cosodrt against its published hash. A copy is recognised by its size and header."""
     for model in registry.MODELS.values():
         if not (model.head and model.head.is_file() and model.head.stat().st_size == path.stat().st_size):
             continue
-        if safetensors_header(model.head) == header and (found := sha256(path)) != model.head_sha256:
-            remedy = "Install cosodrt again" if path.samefile(model.head) else "Copy it again"
-            raise WeightsError(
-                f"{path} is damaged: it is the head that comes with {model.name}, but its SHA-256 is {found[:12]}…, "
-                f"not {model.head_sha256[:12]}…. {remedy}. If you changed it on purpose, save it without its metadata."
-            )
+        if safetensors_header(model.head) == header:
+            check_head(model, path)
 
 
-def check_safetensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
+def check_safetensors(path: Path, tensors: Mapping[str, Any]) -> None:
     """Check a safetensors file for damage: by its stored checksum, or else by a known hash and for trailing zeros."""
     header = safetensors_header(path)
     record = (header.get("__metadata__") or {}).get(RECORD)

@@ -16,10 +16,9 @@ from cosodrt.images import Size
 from cosodrt.io import cache
 from cosodrt.io.files import sha256, write_atomically
 from cosodrt.io.hub import check_custom_backbone
-from cosodrt.models import registry
+from cosodrt.models import backbones, registry
 from cosodrt.models.spec import ModelSpec
 from cosodrt.runtime.assembly import Assembly
-from cosodrt.system import extras
 
 PathLike = str | os.PathLike[str]
 WeightsOption = Literal["backbone", "weights"]
@@ -112,10 +111,19 @@ class Recipe:
             sources["backbone"] = WeightsFile(hub.repository, hub.sha256, hub.revision)
         return sources
 
+    @property
+    def fits_template(self) -> bool:
+        """Whether the bundle can be made from the model's template, and so without PyTorch."""
+        model = self.model
+        if model.template is None or self.size not in (None, model.size):
+            return False
+        # The package's own head counts even if it is damaged, so that the error is about the damage.
+        has_own_head = self.weights == model.head or self.sources["weights"].sha256 == model.head_sha256
+        return has_own_head and (not self.custom_backbone or self._is_published(self.sources["backbone"]))
+
     def backbone_file(self) -> Path:
         """Return the backbone's file, after checking it against the published weights."""
         assert self.model.backbone is not None
-        backbones = extras.require("cosodrt.models.backbones", "export", "Checking the backbone's weights")
         return backbones.checked_file(self.model.backbone, self.backbone, self.custom_backbone)
 
     def assemble(self) -> Assembly:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from torch import nn
 
     from cosodrt.images import Size
+    from cosodrt.io.tensor_files import Arrays
     from cosodrt.models.checkpoints import State
     from cosodrt.models.recipe import Recipe
 
@@ -41,6 +42,15 @@ class TrainingDefaults:
     """Whether the model can also learn classes from bounding boxes."""
 
 
+@dataclass(frozen=True)
+class Template:
+    """A model's exported graphs without their weights, from which its bundle can be made without PyTorch."""
+
+    folder: Path
+    weights: "Callable[[Arrays, Arrays, Size], Arrays]"
+    """The function that gives the graphs' weights, from the backbone's tensors, the head's tensors and the size."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class ModelSpec:
     """Everything that the commands need to know about one model."""
@@ -60,6 +70,8 @@ class ModelSpec:
     head: Path | None = None
     """The default weights. A model that has them is small enough to carry its weights in its bundles."""
     head_sha256: str = ""
+    template: Template | None = None
+    """The graphs for the published backbone, the default weights and the default size."""
     own_tensor: str | None = None
     """A tensor that only this model's safetensors files have, by which `--weights` alone selects the model."""
     training: TrainingDefaults | None = None

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from cosodrt.errors import WeightsError
-from cosodrt.io.tensor_files import is_safetensors
+from cosodrt.io.tensor_files import is_safetensors, is_torch_file, start_of
 from cosodrt.models import checkpoints
 from cosodrt.models.caffe import read_caffemodel
 from cosodrt.models.checkpoints import State
@@ -13,22 +13,17 @@ _ONNX_START = b"\x08"
 _CAFFE_STARTS = (b"\x0a", b"\x12", b"\x1a", b"\xa2\x06")
 
 
-def _start(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(10)
-
-
 def is_onnx(path: Path) -> bool:
-    start = _start(path)
+    start = start_of(path)
     return start.startswith(_ONNX_START) and not is_safetensors(start)
 
 
 def read_state(path: Path, expected: str) -> State:
     """Return the tensors of a safetensors, PyTorch or Caffe file. For any other file, say what was `expected`."""
-    start = _start(path)
+    start = start_of(path)
     if is_safetensors(start):
         return checkpoints.read_safetensors(path)
-    if start.startswith((b"PK\x03\x04", b"\x80")):
+    if is_torch_file(start):
         return checkpoints.read_torch(path)
     if start.startswith(_CAFFE_STARTS):
         return read_caffemodel(path)

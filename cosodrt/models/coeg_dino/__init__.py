@@ -1,10 +1,12 @@
 """`coeg-dino`, the default model: DINOv2-S descriptors, and a small head that draws what follows the group's axis."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cosodrt.bundle.manifest import Grouping
 from cosodrt.io.hub import HubFile
-from cosodrt.models.spec import HEADS, ModelSpec, TrainingDefaults
+from cosodrt.models.coeg_dino.folding import graph_weights
+from cosodrt.models.spec import HEADS, ModelSpec, Template, TrainingDefaults
 
 if TYPE_CHECKING:
     from cosodrt.models.recipe import Recipe
@@ -33,6 +35,7 @@ SPEC = ModelSpec(
     backbone=DINOV2_S,
     head=HEADS / "group_head.safetensors",
     head_sha256="c1eccf8e490e953b2468dc4e7e29432fd1fcb4a4ebe236cbbd0e136081f71e62",
+    template=Template(Path(__file__).parent / "template", graph_weights),
     own_tensor="probe.weight",
     training=TrainingDefaults(
         "cosodrt.training.group_task:GroupTask",

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cosodrt.models.coeg_dino.backbone import WIDTH
+from cosodrt.models.coeg_dino.folding import WIDTH
 from cosodrt.models.layers import conv_block, resize_like
 
 CLASSES = 96
