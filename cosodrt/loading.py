@@ -44,7 +44,7 @@ def make_bundle(
 ) -> Bundle:
     """Write the recipe's bundle: from the model's template if that fits, and otherwise by exporting from PyTorch."""
     if recipe.fits_template:
-        for module in ("onnx", "onnx_ir"):
+        for module in ("onnx", "onnx_ir") if precision == "fp16" else ("onnx",):
             extras.require(module, "hub", f"Making the bundle of {recipe.model.name}")
         from cosodrt.export.template import fill_template
 

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from cosodrt.bundle.contract import Role, Signature, roles_of
 from cosodrt.bundle.folder import Bundle, Draft
 from cosodrt.bundle.manifest import File, Method, Network, TensorSpec
-from cosodrt.export.half import to_half
 from cosodrt.export.rounding import rounding_runner
 from cosodrt.models.recipe import Recipe
 from cosodrt.runtime.devices.cpu import CpuDevice
@@ -21,9 +20,13 @@ logger = logging.getLogger(__name__)
 
 def in_precision(model: onnx.ModelProto, signature: Signature, precision: str) -> onnx.ModelProto:
     """Return an FP32 graph in the bundle's precision, which is "fp16" or "fp32"."""
+    if precision == "fp32":
+        return model
+    from cosodrt.export.half import to_half  # This imports `onnx_ir`, which would slow a first run on a CPU.
+
     # A context only passes from one network to the next, so it can stay FP16 on the way.
     contexts = [name for name, role in roles_of([signature]).items() if role is Role.CONTEXT]
-    return to_half(model, contexts) if precision == "fp16" else model
+    return to_half(model, contexts)
 
 
 def describe_network(

@@ -7,9 +7,6 @@ a plain run shows neither overflow nor most of the error.
 import onnx
 
 from cosodrt.bundle.folder import Bundle
-from cosodrt.passes.editing import rewrite
-from cosodrt.passes.round_half import RoundHalf
-from cosodrt.passes.tensor_types import ForgetTypes, InferTypes
 from cosodrt.runtime.backends.onnx_runtime.runners import CpuRunner
 from cosodrt.runtime.backends.onnx_runtime.sessions import CpuSession
 
@@ -24,6 +21,11 @@ def emulate_half(model: onnx.ModelProto) -> onnx.ModelProto:
         A copy with the same inputs and outputs, which computes in FP32 and rounds every FP16 tensor. So each operator
         accumulates in FP32, as tensor cores can, and no two operators are fused.
     """
+    # These import `onnx_ir`, which is slow, and which the check of an FP32 graph does not need.
+    from cosodrt.passes.editing import rewrite
+    from cosodrt.passes.round_half import RoundHalf
+    from cosodrt.passes.tensor_types import ForgetTypes, InferTypes
+
     return rewrite(model, InferTypes(), RoundHalf(), ForgetTypes())
 
 
