@@ -151,7 +151,7 @@ def load(
     build: bool = True,
     trust_engines: bool = False,
 ) -> Pipeline:
-    """Get a model ready to run. The first use of a name exports it and builds its engines, into the cache.
+    """Get a model ready to run. The first use of a name makes its bundle and its engines, in the cache.
 
     Args:
         model: A model's name or a bundle's folder. By default `coeg-dino`, or the model that `weights` are for.
