@@ -1,6 +1,7 @@
 """Each kernel against the library that does its job on the CPU."""
 
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -201,6 +202,15 @@ def test_crf_matches_pydensecrf(kernel_device, cups, size, settings):
     assert distance(expected, probability).mean() > 0.1
     assert ((found > 0.5) == (expected > 0.5)).mean((1, 2)).min() >= 0.985
     assert distance(found, expected).mean() < 1e-3
+
+
+def test_a_crf_that_fails_halfway_does_not_spoil_the_next(kernel_device, cups, monkeypatch):
+    arguments = LIBRARIES.downscale(cups[:2], (40, 40)), blobs((40, 40), 2), Crf()
+    expected = on(kernel_device, "crf", *arguments)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("cosodrt.runtime.devices.cuda.kernels.crf._Lattice.filter", Mock(side_effect=KeyboardInterrupt))
+        on(kernel_device, "crf", *arguments)
+    assert np.allclose(on(kernel_device, "crf", *arguments), expected, atol=1e-4)
 
 
 def test_crf_is_the_same_in_pieces(kernel_device, cups, monkeypatch):

@@ -82,8 +82,11 @@ class Transfers:
         """Drop what is no longer in use. With `room`, also wait until so many more bytes may be held."""
         with self._held_lock:
             held = self._held
-            while held and (held[0].finished.done or (room and room + sum(one.nbytes for one in held) > _BYTES_AHEAD)):
-                held[0].finished.synchronize()
+            while held:
+                if not held[0].finished.done:
+                    if not room or room + sum(one.nbytes for one in held) <= _BYTES_AHEAD:
+                        return
+                    held[0].finished.synchronize()
                 held.popleft()
 
     def _upload(self, hosts: Sequence[np.ndarray]) -> tuple[np.ndarray, list[Array]]:

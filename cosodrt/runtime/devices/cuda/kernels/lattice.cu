@@ -97,6 +97,13 @@ extern "C" __global__ void clear(const int* occupied, const int* counts, int pix
         values[frame * capacity + occupied[lattice * CORNERS * pixels + i]] = 0;
 }
 
+// Frees the occupied slots, which leaves the table empty for the next images. Any number of blocks in x.
+extern "C" __global__ void release(const int* occupied, const int* counts, int pixels, int capacity, Key* keys) {
+    const long long frame = blockIdx.y;
+    for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < counts[frame]; i += gridDim.x * blockDim.x)
+        keys[frame * capacity + occupied[frame * CORNERS * pixels + i]] = 0;
+}
+
 // Adds each pixel's input, times its norm, to the corners of its simplex.
 extern "C" __global__ void splat(const int* slots, const float* weights, const float* norms, int pixels, int capacity,
                                  int one_for_all, const float* input, float* values) {
