@@ -1,5 +1,6 @@
 """Real builds with TensorRT-RTX, which needs no GPU for them."""
 
+import collections
 import json
 import re
 import shutil
@@ -43,10 +44,16 @@ def test_build_engine_writes_valid_engines_once(cli, request, tmp_path, model):
     assert cli(*command).stderr.count("up to date") == len(paths)
 
 
-def test_attention_is_fused_in_every_block_of_both_profiles(engines):
+def test_every_block_of_both_profiles_has_fused_attention_and_one_copy_kernel(engines):
     network = engines.bundle.network("encoder")
     plan = bytes(build_plan(engines.bundle.path(network.file), network, engines.target, BuildSettings(20)))
     assert len(re.findall(rb"struct _gemm_mha_v\d+_params_t", plan)) == 12 * len(profiles(20)) == 24
+
+    # A generated kernel is named after its operations, and the plan mentions each launch of one equally often.
+    mentions = collections.Counter(re.findall(rb"__myl_([A-Za-z]+)", plan))
+    copies = sum(count for name, count in mentions.items() if re.fullmatch(rb"(Resh|Tran|Slic|Move)+", name))
+    (of_the_first_kernel,) = (count for name, count in mentions.items() if b"Resi" in name)
+    assert copies == 12 * of_the_first_kernel
 
 
 def test_a_build_reports_progress_and_stops_on_ctrl_c(engines):

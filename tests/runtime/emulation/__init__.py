@@ -15,8 +15,7 @@ from cosodrt.runtime.devices.cuda.kernels.operations import KernelOperations
 
 
 @functools.cache
-def _compile(program):
-    source = program.source()
+def _compile(source):
     barriers = str("__syncthreads" in source).lower()
     exports = "".join(f"EXPORT({name}, {barriers})\n" for name in re.findall(r"__global__ void (\w+)", source))
     with tempfile.TemporaryDirectory() as folder:
@@ -41,7 +40,7 @@ def _compile(program):
         return ctypes.CDLL(str(library))
 
 
-def _kernel(program, name):
+def emulated_kernel(source, name):
     def launch(grid, block, arguments):
         shape = np.array([(*grid, 1, 1)[:3], (*block, 1, 1)[:3]], np.uint32)
         assert shape.all() and shape[1].prod() <= 1024 and shape[0, 1:].max() <= 65535, "CUDA refuses this launch"
@@ -49,7 +48,7 @@ def _kernel(program, name):
         assert all(value.flags.c_contiguous for value in arguments)
         cells = [np.array(v.ctypes.data if array else v) for v, array in zip(arguments, arrays, strict=True)]
         types = [("*" * array + v.dtype.str[1:]).encode() for v, array in zip(arguments, arrays, strict=True)]
-        status = getattr(_compile(program), f"launch_{name}")(
+        status = getattr(_compile(source), f"launch_{name}")(
             (ctypes.c_void_p * len(cells))(*(cell.ctypes.data for cell in cells)),
             (ctypes.c_char_p * len(types))(*types),
             len(cells),
@@ -78,4 +77,5 @@ class EmulatedDevice(CpuDevice):
 
     def __init__(self):
         super().__init__()
-        self.operations = KernelOperations(Launcher(_Poisoned(), _kernel, lambda array: array.ctypes.data))
+        kernel = functools.cache(lambda program, name: emulated_kernel(program.source(), name))
+        self.operations = KernelOperations(Launcher(_Poisoned(), kernel, lambda array: array.ctypes.data))
