@@ -33,6 +33,9 @@ class HubFile:
         """Return the file in the hub's cache, without checking its hash. Only the first call needs the network."""
         hub = extras.require("huggingface_hub", "hub", f"Fetching {self.repository}")
         try:
+            # The download function may use the network even when it has the file.
+            if isinstance(cached := hub.try_to_load_from_cache(self.repository, _FILE, revision=self.revision), str):
+                return Path(cached)
             return Path(hub.hf_hub_download(self.repository, _FILE, revision=self.revision))
         except Exception as error:  # The hub's client raises both its own exceptions and those of its HTTP library.
             raise WeightsError(
