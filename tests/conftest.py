@@ -90,6 +90,15 @@ def tiny(tiny_bundle):
 
 
 @pytest.fixture(scope="session")
+def tiny_file(tiny_bundle, tmp_path_factory):
+    """The standalone file of `tiny_bundle`."""
+    from cosodrt.export import standalone
+
+    standalone.export(tiny_bundle, path := tmp_path_factory.mktemp("standalone") / "tiny.onnx")
+    return path
+
+
+@pytest.fixture(scope="session")
 def cups():
     """The sample group as read-only arrays, in the order of their names."""
     return [images.read_photo(path).pixels for path in images.list_images(sample.IMAGES)]

@@ -85,9 +85,11 @@ def test_the_readme_lists_every_page():
 
 @pytest.mark.usefixtures("clone")
 @pytest.mark.parametrize("page", [page for page in PAGES if any(commands(page))])
-def test_commands_run(page, cli, tiny_bundle):
+def test_commands_run(page, cli, tiny_bundle, request):
     for command in commands(page):
-        if command[0] == "export" and page != "docs/bundles.md":  # Exporting is slow, so only one page does it.
+        if "--standalone" in command:
+            shutil.copy(request.getfixturevalue("tiny_file"), command[command.index("-o") + 1])
+        elif command[0] == "export" and page != "docs/bundles.md":  # Exporting is slow, so only one page does it.
             shutil.copytree(tiny_bundle.folder, command[command.index("-o") + 1])
         elif not ONLY_PARSED.search(" ".join(command)):
             if command[0] == "stream":
@@ -98,7 +100,9 @@ def test_commands_run(page, cli, tiny_bundle):
 
 @pytest.mark.usefixtures("clone")
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
-def test_python_examples_run(page):
+def test_python_examples_run(page, request):
+    if page == "docs/standalone.md":
+        shutil.copy(request.getfixturevalue("tiny_file"), "model.onnx")
     names = {}  # An example may use what an earlier one on its page defined.
     for block in blocks(page, "python"):
         code = compile(block, page, "exec")

@@ -35,6 +35,9 @@ class Role(Enum):
     """N×H×W logits of the final map."""
 
 
+IMAGE, MAP, PRESENCE = "image", "map", "presence"
+"""The names of a standalone file's input and outputs. See docs/standalone.md."""
+
 FROM_THE_PCA = (Role.ATTENTION, Role.DIRECTION)
 """The roles of the tensors that the runtime computes for the decoders."""
 

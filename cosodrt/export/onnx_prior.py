@@ -3,7 +3,8 @@
 import onnx
 
 from cosodrt.errors import WeightsError, first_line
-from cosodrt.models.coegnet.onnx_prior import EPSILON, OnnxPrior
+from cosodrt.models.coegnet.onnx_prior import OnnxPrior
+from cosodrt.models.onnx_file import EPSILON
 from cosodrt.passes.conventions import OPSET
 from cosodrt.passes.editing import rewrite
 from cosodrt.passes.tensor_types import ForgetTypes

@@ -8,7 +8,9 @@ from contextlib import contextmanager
 
 import onnx
 import onnx_ir as ir
+import onnxscript.optimizer
 import torch
+from onnx_ir.passes import common
 from torch import Tensor, nn
 
 from cosodrt.errors import InputError
@@ -55,10 +57,26 @@ def trace(
     return rewrite(capture(module, inputs, outputs), ExpandRecurrence(unrolled=scan == "unrolled"))
 
 
-def capture(module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[str]) -> ir.Model:
+def _tidy(model: ir.Model) -> None:
+    """Fold a model's constants and remove its repeated and unused nodes, without rewriting its arithmetic."""
+    common.InlinePass()(model)
+    onnxscript.optimizer.fold_constants(model, onnx_shape_inference=True)
+    ir.passes.Sequential(
+        common.RemoveUnusedNodesPass(),
+        common.RemoveUnusedOpsetsPass(),
+        common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0),
+        common.DeduplicateInitializersPass(),
+        common.CommonSubexpressionEliminationPass(),
+    )(model)
+
+
+def capture(module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[str], literal: bool = False) -> ir.Model:
     """Run PyTorch's exporter, which is the slow part of `trace` and takes the same arguments.
 
     In the model that is returned, each recurrence is still a single node that no runtime knows.
+
+    The exporter's optimiser takes any term under 1e-8 for zero, and drops it. A module that relies on such terms to
+    keep from dividing by zero needs `literal`, which leaves that optimiser out.
     """
     for library in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(library).setLevel(logging.ERROR)
@@ -73,9 +91,12 @@ def capture(module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[s
             dynamic_shapes=tuple({0: batch} for _ in inputs),
             opset_version=OPSET,
             dynamo=True,
+            optimize=not literal,
             verbose=False,
         )
     assert program is not None
+    if literal:
+        _tidy(program.model)
     program.model.ir_version = IR_VERSION
     return ir.passes.Sequential(ClearMetadata(), CastFirst())(program.model).model
 

@@ -1,4 +1,4 @@
-"""Small array functions, written once for NumPy and CuPy."""
+"""Small array functions, written once for NumPy, CuPy and tracing."""
 
 import functools
 from typing import Any
@@ -45,7 +45,7 @@ def _resampling_matrix(old: int, new: int) -> np.ndarray:
     return (weights / weights.sum(1, keepdims=True)).astype(np.float32)
 
 
-def resample(maps: np.ndarray, size: Size) -> np.ndarray:
+def resample(maps: Array, size: Size, xp: Any = np) -> Array:
     """Resize N×h×w float32 maps with two matrix products."""
-    rows, columns = (_resampling_matrix(old, new) for old, new in zip(maps.shape[1:], size, strict=True))
+    rows, columns = (xp.asarray(_resampling_matrix(old, new)) for old, new in zip(maps.shape[1:], size, strict=True))
     return rows @ (maps @ columns.T)

@@ -1,9 +1,11 @@
 """The PCA that finds a group's axis, which is the first principal component of its salient descriptors.
 
 All of it is FP32 matrix products, which CuPy hands to cuBLAS, and nothing waits for the GPU. `xp` is NumPy or CuPy.
+For training and for a standalone graph it is `cosodrt.export.torch_arrays`. What they call must not use `len` on a
+batch, because tracing would then fix its length.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import repeat
 from typing import Any
 
@@ -26,6 +28,11 @@ AMBIGUOUS_ENERGY = 0.9
 AMBIGUOUS_LEAN = 1 / 3
 """An image leans if its mean projection on the second component passes this share of that on the axis."""
 
+Weighted = Iterable[tuple[Array, Array]]
+"""For each batch, its N×T×C descriptors and the same descriptors multiplied by their weights."""
+Solver = Callable[[Any, Weighted, Array | None], Array]
+"""Given `xp`, one round's descriptors and the direction of the round before, if any, it returns the next direction."""
+
 
 def first_eigenvector(xp: Any, matrix: Array, squarings: int = SQUARINGS) -> Array:
     """Return the first eigenvector of a positive semi-definite matrix, found by squaring the matrix repeatedly.
@@ -37,7 +44,7 @@ def first_eigenvector(xp: Any, matrix: Array, squarings: int = SQUARINGS) -> Arr
             matrix = matrix / (xp.trace(matrix) + 1e-30)
         matrix = matrix @ matrix.T  # The matrix is symmetric, and in this form NumPy computes only half of it.
     matrix = matrix / (xp.trace(matrix) + 1e-30)
-    return unit_length(xp, xp.take(matrix, matrix.diagonal().argmax(), 0))
+    return unit_length(xp, xp.take(matrix, xp.argmax(xp.diagonal(matrix)), 0))
 
 
 def _oriented(xp: Any, direction: Array, mean: Array) -> Array:
@@ -77,20 +84,30 @@ def similarity(xp: Any, cosines: Array, saliency: Array) -> Array:
     return soft_peak(xp.maximum(cosines, 0), saliency, 4)
 
 
-def _weighted(xp: Any, chunks: Chunks, guides: Iterable[Array | None]) -> Iterator[tuple[Array, Array]]:
+def typical_of(similarities: Array) -> Array:
+    """Return the similarity that is typical of a group, given that of each of its images."""
+    return soft_peak(similarities[None], 1, 1)[0]
+
+
+def closeness(xp: Any, similarities: Array, typical: Array) -> Array:
+    """Return each image's similarity as a share of the typical one, from 0 to 1."""
+    return xp.minimum(similarities / (typical + 1e-6), 1)
+
+
+def _weighted(xp: Any, chunks: Chunks, guides: Iterable[Array | None], floor: float = AGREEMENT_FLOOR) -> Weighted:
     """Give each batch's N×T×C descriptors, and the same descriptors multiplied by their weights.
 
     A batch's guide is one direction, or one for each image. The more a descriptor agrees with it, the more it counts.
     """
     for (descriptors, weights), guide in zip(chunks(), guides, strict=False):
-        rows = descriptors.reshape(len(descriptors), -1, descriptors.shape[-1])
+        rows = descriptors.reshape(descriptors.shape[0], -1, descriptors.shape[-1])
         if guide is not None:
             agreement = (rows @ guide[..., None]).reshape(weights.shape)
-            weights = weights * (xp.maximum(agreement, 0) ** 2 + AGREEMENT_FLOOR)
-        yield rows, rows * _equal_per_image(xp, weights).reshape(len(rows), -1, 1)
+            weights = weights * (xp.maximum(agreement, 0) ** 2 + floor)
+        yield rows, rows * _equal_per_image(xp, weights).reshape(rows.shape[0], -1, 1)
 
 
-def _consensus(xp: Any, weighted: Iterable[tuple[Array, Array]]) -> list[Array]:
+def _consensus(xp: Any, weighted: Weighted) -> list[Array]:
     """Return for each image the mean direction of all the other images.
 
     With these as guides, an object that only one image shows has no support, and a few distractors cannot outweigh
@@ -101,7 +118,7 @@ def _consensus(xp: Any, weighted: Iterable[tuple[Array, Array]]) -> list[Array]:
     return [unit_length(xp, total - (1 - OWN_SHARE) * own) for own in means]
 
 
-def _moments(weighted: Iterable[tuple[Array, Array]]) -> tuple[Array, Array]:
+def _moments(weighted: Weighted) -> tuple[Array, Array]:
     """Return the weighted sums of the descriptors and of their outer products."""
     sums = products = 0
     for rows, voted in weighted:
@@ -136,15 +153,42 @@ def _assess(xp: Any, chunks: Chunks, direction: Array, second: Array) -> tuple[A
     # One image on each side does not count, because any two images lean apart.
     share = xp.maximum((against > own).sum(), split * (split > 1)) / len(own)
     ambiguous = (share >= AMBIGUOUS_SHARE) | (across.sum() > AMBIGUOUS_ENERGY * own.sum())
-    return soft_peak(scores[None], 1, 1)[0], ambiguous
+    return typical_of(scores), ambiguous
 
 
-def fit(xp: Any, chunks: Chunks, settings: Grouping) -> Axis:
-    """Return a group's axis.
+def _first_component(xp: Any, weighted: Weighted, _: Array | None) -> Array:
+    sums, products = _moments(weighted)
+    return _oriented(xp, first_eigenvector(xp, products), sums)
+
+
+def find_direction(
+    xp: Any, group: Chunks, settings: Grouping, solve: Solver = _first_component, floor: float = AGREEMENT_FLOOR
+) -> Array:
+    """Return the direction of a group's axis.
 
     The descriptors start with their saliency as their weights. Each round multiplies those by the descriptors'
     agreement with the group: at first with the other images, and later with the axis of the round before. That moves
     the axis from a blend of objects to the commonest one.
+
+    Args:
+        xp: The array module.
+        group: Starts a pass over the group's batches, which are centred already if the model centres them.
+        settings: How many rounds to run.
+        solve: Finds each round's first principal component.
+        floor: What is added to each descriptor's agreement.
+    """
+    guides: Iterable[Array | None] = repeat(None)
+    for _ in range(settings.consensus):
+        guides = _consensus(xp, _weighted(xp, group, guides, floor))
+    direction = None
+    for _ in range(settings.rounds - settings.consensus + 1):
+        direction = solve(xp, _weighted(xp, group, guides, floor), direction)
+        guides = repeat(direction)
+    return direction
+
+
+def fit(xp: Any, chunks: Chunks, settings: Grouping) -> Axis:
+    """Return a group's axis, with its typical similarity and whether the group is ambiguous.
 
     Args:
         xp: The array module.
@@ -156,12 +200,6 @@ def fit(xp: Any, chunks: Chunks, settings: Grouping) -> Axis:
     def group() -> Iterator[tuple[Array, Array]]:
         return ((centred(xp, descriptors, centre), saliency) for descriptors, saliency in chunks())
 
-    guides: Iterable[Array | None] = repeat(None)
-    for _ in range(settings.consensus):
-        guides = _consensus(xp, _weighted(xp, group, guides))
-    for _ in range(settings.rounds - settings.consensus + 1):
-        sums, products = _moments(_weighted(xp, group, guides))
-        direction = _oriented(xp, first_eigenvector(xp, products), sums)
-        guides = repeat(direction)
+    direction = find_direction(xp, group, settings)
     second = _second_component(xp, direction, *_moments(_weighted(xp, group, repeat(None))))
     return Axis(direction, centre, *_assess(xp, group, direction, second))

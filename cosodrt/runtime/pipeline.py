@@ -14,7 +14,7 @@ from cosodrt.runtime import frames as reading
 from cosodrt.runtime.file_reader import FileReader
 from cosodrt.runtime.frames import Frame
 from cosodrt.runtime.protocols import Array, Axis
-from cosodrt.runtime.stages import EMPTY_SHARE, Report, Stages
+from cosodrt.runtime.stages import EMPTY_SHARE, Report, Stages, presence_of
 from cosodrt.runtime.state import GroupState
 from cosodrt.runtime.store import Store
 
@@ -282,7 +282,7 @@ class Pipeline:
     def _deliver(self, batch: list[Frame], small_maps: Array, rows: Array) -> _Collect:
         sizes, on_gpu = [frame.size for frame in batch], [frame.on_gpu for frame in batch]
         delivered = self.stages.device.deliver(small_maps, sizes, on_gpu, rows)
-        least_area, has_head = EMPTY_SHARE * self.size[0] * self.size[1], self.stages.method.has_head
+        least_area = EMPTY_SHARE * self.size[0] * self.size[1]
 
         def collect() -> list[Prediction]:
             maps, rows = delivered()
@@ -290,19 +290,19 @@ class Pipeline:
             if not all(report.finite):
                 self._check_finite([(batch, np.array(report.finite))])
             ambiguous = bool(report.ambiguous[0])
-            # Presence is under a half if the map is empty, or the object is half as close to the axis as is typical.
             return [
-                Prediction(
-                    frame.index,
-                    saliency,
-                    area < least_area,
-                    min(area / (2 * least_area), 1) * closeness if has_head else None,
-                    ambiguous,
+                Prediction(frame.index, saliency, area < least_area, presence, ambiguous)
+                for frame, saliency, area, presence in zip(
+                    batch, maps, report.marked, self._presence(report), strict=True
                 )
-                for frame, saliency, area, closeness in zip(batch, maps, report.marked, report.closeness, strict=True)
             ]
 
         return collect
+
+    def _presence(self, report: Report) -> list[float | None]:
+        if self.stages.method.has_head:
+            return presence_of(np, np.array(report.marked), np.array(report.closeness), self.size).tolist()
+        return [None] * len(report.marked)
 
     def _check_finite(self, batches: Iterable[_Flagged]) -> None:
         for batch, flags in batches:

@@ -1,12 +1,13 @@
 """The three stages, encode, fit and decode, on batches that are on the device. All back ends share them."""
 
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cosodrt.bundle.contract import Role, Stage, roles_of
 from cosodrt.bundle.manifest import Method
+from cosodrt.images import Size
 from cosodrt.runtime import pca, ranking
 from cosodrt.runtime.protocols import Array, Axis, Chunks, Device, Runner, Tensors
 from cosodrt.runtime.tensors import Decoded, Encoded
@@ -15,6 +16,14 @@ EMPTY_SHARE = 0.005
 """A map is empty when less than this share of its pixels is above 127."""
 LONE_ATTENTION = 0.8
 """The attention on the salient parts of an image that has no group. It is the cosine of a good match."""
+
+
+def presence_of(xp: Any, marked: Array, closeness: Array, size: Size) -> Array:
+    """Return how surely each image holds the group's object, given the fields of `Report` with these names.
+
+    It is under a half if the map is empty, or if the object is half as close to the axis as is typical.
+    """
+    return xp.minimum(marked / (2 * EMPTY_SHARE * size[0] * size[1]), 1) * closeness
 
 
 def run_network(device: Device, runner: Runner, tensors: Mapping[str, Array]) -> Tensors:
@@ -126,7 +135,7 @@ class Stages:
             direction = axis.direction
             with self.device.beside():
                 similarity = pca.similarity(xp, decoded.attention, encoded.saliency)
-                decoded.closeness = xp.minimum(similarity / (axis.typical + 1e-6), 1)
+                decoded.closeness = pca.closeness(xp, similarity, axis.typical)
         decoded.direction = xp.broadcast_to(direction, (count, width))
         return decoded
 

@@ -6,6 +6,7 @@ axis is needed, so each object is reduced to an embedding and a few descriptors.
 
 import math
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,7 +14,10 @@ import torch.nn.functional as F
 from numpy.random import Generator
 from torch import Tensor
 
+from cosodrt.bundle.manifest import Grouping
+from cosodrt.export import torch_arrays
 from cosodrt.models.coeg_dino.head import class_shares
+from cosodrt.runtime import pca
 
 CONTAINS_CLASS = 0.2
 """An object contains a class if that class has more than this share of it, as a bicycle has of a cyclist's mask."""
@@ -50,26 +54,33 @@ def pick_descriptors(descriptors: Tensor, coverage: Tensor) -> Tensor:
 
 
 def group_axes(descriptors: Tensor, saliency: Tensor, rounds: int) -> Tensor:
-    """Run the reweighted PCA of many groups at once, by power iteration.
+    """Run the runtime's reweighted PCA on many groups at once.
 
-    Where one object is clearly the commonest, as it is in training, this finds the same axis as `runtime.pca.fit`.
+    Every step of training needs hundreds of axes, so a few power iterations take the place of the exact eigenvector,
+    and there are no rounds of consensus. Where one object is clearly the commonest, the axis is that of `pca.fit`.
 
     Args:
         descriptors: The G×N×T×C unit descriptors of G groups of N images.
         saliency: The G×N×T weights of the descriptors. Images that only pad a group have weights of 0.
-        rounds: How often the descriptors are reweighted by their agreement with the axis.
+        rounds: How often the axis is found. In between, the descriptors are reweighted by their agreement with it.
 
     Returns:
         The G×C axes, at unit length.
     """
-    flat, weights = descriptors.flatten(1, 2), saliency
-    axis = weights.flatten(1).unsqueeze(1) @ flat
-    for _ in range(rounds):
-        shares = (weights / weights.sum(2, keepdim=True).clamp(min=1e-3)).flatten(1).unsqueeze(1)
-        for _ in range(_POWER_ITERATIONS):
-            axis = F.normalize((shares * (axis @ flat.mT)) @ flat, dim=2)
-        weights = saliency * (axis @ flat.mT).view(weights.shape).clamp(min=0) ** 2
-    return axis.squeeze(1)
+    settings = Grouping("head", centre=False, rounds=rounds - 1, consensus=0)
+
+    def axis_of(group: Tensor, weights: Tensor) -> Tensor:
+        def by_power_iteration(_: Any, weighted: pca.Weighted, previous: Tensor | None) -> Tensor:
+            rows, voted = (part.flatten(0, 1) for part in next(iter(weighted)))
+            axis = weights.flatten() @ rows if previous is None else previous
+            for _ in range(_POWER_ITERATIONS):
+                axis = F.normalize((axis @ rows.T) @ voted, dim=0)
+            return axis
+
+        chunk = group.unsqueeze(1), weights.unsqueeze(1)  # An image's descriptors are a grid with one row.
+        return pca.find_direction(torch_arrays, lambda: [chunk], settings, by_power_iteration, floor=0)
+
+    return torch.vmap(axis_of)(descriptors, saliency)
 
 
 def weighted_choice(weights: Tensor, count: int, random: Generator) -> Tensor:
