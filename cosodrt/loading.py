@@ -1,14 +1,17 @@
-"""`cosodrt.load`: from a model's name or a bundle to a pipeline."""
+"""`cosodrt.load`: from a model's name, a bundle or an ONNX file to a pipeline."""
 
+import hashlib
 import logging
 import os
 import shutil
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, cast
 
 from msgspec.structs import replace
 
+from cosodrt import __version__
 from cosodrt.bundle.folder import Bundle, open_bundle
 from cosodrt.bundle.manifest import Method
 from cosodrt.engines.builder import check_batch, default_batch
@@ -16,6 +19,7 @@ from cosodrt.errors import BundleError, InputError
 from cosodrt.images import Size
 from cosodrt.io import cache
 from cosodrt.io.depth import check_bit_depth
+from cosodrt.io.files import sha256
 from cosodrt.models import registry
 from cosodrt.models.recipe import PathLike, Recipe, parse_size
 from cosodrt.runtime.assembly import Assembly
@@ -39,9 +43,9 @@ def require_pytorch(feature: str) -> None:
         extras.require(module, "export", feature)
 
 
-def cached_bundle(recipe: Recipe, precision: ExportPrecision, build: bool = True) -> Bundle:
-    """Return the recipe's bundle from the user's cache, into which it is exported on first use."""
-    folder = cache.root() / "bundles" / recipe.cache_name(precision)
+def _cached(key: str, title: str, build: bool, make: Callable[[Path], Bundle]) -> Bundle:
+    """Return the bundle called `key` in the user's cache. On first use, `make` writes it, and messages say `title`."""
+    folder = cache.root() / "bundles" / key
     with cache.lock(folder.name):
         if folder.exists():
             try:
@@ -52,21 +56,59 @@ def cached_bundle(recipe: Recipe, precision: ExportPrecision, build: bool = True
                 shutil.rmtree(folder)
         if not build:
             raise BundleError(
-                f"{recipe.model.name} is not in the cache, and --no-build forbids exporting it. "
+                f"{title} is not in the cache, and --no-build forbids exporting it. "
                 "Run once without --no-build, or give a bundle from `cosodrt export`."
             )
         cache.folder("bundles")  # A read-only cache fails here, before the long work.
-        logger.info("Exporting %s into %s. This happens once.", recipe.model.name, folder)
+        logger.info("Exporting %s into %s. This happens once.", title, folder)
+        return make(folder)
+
+
+def cached_bundle(recipe: Recipe, precision: ExportPrecision, build: bool = True) -> Bundle:
+    """Return the recipe's bundle from the user's cache, into which it is exported on first use."""
+
+    def make(folder: Path) -> Bundle:
         require_pytorch(f"Exporting {recipe.model.name} (a ready bundle does not need this)")
         from cosodrt.export.exporter import export
 
         return export(recipe, folder, precision)
 
+    return _cached(recipe.cache_name(precision), recipe.model.name, build, make)
 
-def _open(model: PathLike, size: int | str | Size | None, precision: str | None) -> Bundle:
+
+def _bundle_of_file(path: Path, size: Size | None, precision: str | None, output: str | None, build: bool) -> Bundle:
+    digest = sha256(path)
+    key = hashlib.sha256(repr((__version__, path.name, digest, size, precision, output)).encode()).hexdigest()
+
+    def make(folder: Path) -> Bundle:
+        for module in ("onnx", "onnx_ir"):
+            extras.require(module, "cpu", f"Reading {path}")
+        from cosodrt.export.group_file import convert
+
+        return convert(path, digest, folder, size, precision, output)
+
+    return _cached(f"file-{key[:16]}", str(path), build, make)
+
+
+def _check_no_map_output(map_output: str | None) -> None:
+    if map_output is not None:
+        raise InputError("--map-output chooses among the outputs of an ONNX file. Give such a file, or leave it out.")
+
+
+def open_model(
+    model: PathLike,
+    size: int | str | Size | None = None,
+    precision: str | None = None,
+    map_output: str | None = None,
+    build: bool = True,
+) -> Bundle:
+    """Return the bundle in a folder, or that of a group model's ONNX file. The arguments are those of `load`."""
+    if Path(model).is_file():
+        return _bundle_of_file(Path(model), None if size is None else parse_size(size), precision, map_output, build)
+    _check_no_map_output(map_output)
     if not Path(model).exists():
         raise InputError(
-            f"'{os.fspath(model)}' is neither a model nor a bundle. Give a bundle's folder, or one of "
+            f"'{os.fspath(model)}' is neither a model nor a bundle. Give a bundle's folder, an ONNX file, or one of "
             f"{', '.join(registry.MODELS)}."
         )
     bundle = open_bundle(Path(model))
@@ -113,13 +155,15 @@ class _Request(Request):
         return recipe.assemble()
 
 
-def _usual_batch(size: Size, device: Device) -> int:
-    return min(_CPU_BATCH, default_batch(size)) if device.gpu is None else default_batch(size)
+def _usual_batch(stages: Stages) -> int:
+    batch = default_batch(stages.method.size)
+    return batch if stages.device.gpu is not None or stages.takes_whole_group else min(_CPU_BATCH, batch)
 
 
 def load(
     model: PathLike | None = None,
     *,
+    map_output: str | None = None,
     weights: PathLike | None = None,
     backbone: PathLike | None = None,
     custom_backbone: bool = False,
@@ -138,17 +182,19 @@ def load(
     """Get a model ready to run. The first use of a name exports it and builds its engines, into the cache.
 
     Args:
-        model: A model's name or a bundle's folder. By default `coeg-dino`, or the model that `weights` are for.
+        model: A model's name, a bundle's folder, or a group model as one ONNX file. By default `coeg-dino`, or the
+            model that `weights` are for.
+        map_output: Which output of an ONNX file holds the maps. By default `map`, or the only one.
         weights: A checkpoint, recognised by its content.
         backbone: A folder with the backbone's `model.safetensors`, in place of the hub's.
         custom_backbone: Let `backbone` hold other weights than the published ones, such as fine-tuned ones.
         backend: "auto", "tensorrt", "onnxruntime" or "torch".
         device: "auto", "cpu", "cuda" or "cuda:N".
         size: The networks' input, as a side or (height, width).
-        precision: "fp16" or "fp32". By default FP16 on a GPU and FP32 on the CPU.
+        precision: "fp16" or "fp32". By default FP16 on a GPU and FP32 on the CPU. An ONNX file keeps its own.
         ranking: Switch manifold ranking on or off. By default, as the model has it.
         crf: Likewise for the CRF.
-        max_batch: The most images that run at once. It bounds memory, not the group.
+        max_batch: The most images that run at once. It bounds memory, and only with an ONNX file the group too.
         threads: For decoding files, and for ONNX Runtime on the CPU. By default, one for each core that the process
             may use, within a container's CPU quota.
         bit_depth: How many bits hold the picture in files that have more than 8, such as 12 in a camera's 16-bit
@@ -170,9 +216,10 @@ def load(
             raise InputError(
                 f"The precision is '{precision}'; expected fp16 or fp32. For others, see `cosodrt calibrate`."
             )
+        _check_no_map_output(map_output)
         source = Recipe.choose(model, weights, backbone, size, custom_backbone)
     else:
-        source = _open(model, size, precision)
+        source = open_model(model, size, precision, map_output, build)
     request = _Request(source, weights, backbone, precision, max_batch, threads, build, trust_engines)
     refinement = request.method.refined(ranking, crf)
     if gpu is None:
@@ -184,5 +231,5 @@ def load(
     stages = Stages(replace(request.method, size=networks.size, refinement=refinement), networks.runners, where)
     if gpu is not None:
         forking.never_freed_by_children(stages)
-    batch = max_batch or networks.batch or _usual_batch(networks.size, where)
+    batch = max_batch or networks.batch or _usual_batch(stages)
     return Pipeline(stages, chosen.name, networks.precision, batch, FileReader(networks.size, bit_depth, threads))

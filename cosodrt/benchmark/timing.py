@@ -56,6 +56,7 @@ class Workload:
 
 @dataclass(frozen=True)
 class Timing:
+    model: str
     backend: str
     precision: str
     span: str
@@ -159,6 +160,7 @@ def measure(
     for workload, frames, times, launched in zip(workloads, inputs, seconds, graphs, strict=True):
         median, p99 = (1000 * np.percentile(times, (50, 99))).tolist()
         yield Timing(
+            pipeline.model,
             *(pipeline.backend, pipeline.precision, span, workload.group, workload.frame, len(times), median, p99),
             images_per_second=1000 * workload.group / median,
             host_peak_mb=peak_megabytes(),

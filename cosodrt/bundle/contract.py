@@ -14,6 +14,8 @@ class Stage(Enum):
     """The network sees each image alone."""
     DECODE = "decode"
     """The network runs after the PCA, and so can use the group's axis."""
+    GROUP = "group"
+    """The network is a whole model, and its batch is the group. That batch is never padded, split or reordered."""
 
 
 class Role(Enum):
@@ -22,7 +24,7 @@ class Role(Enum):
     DESCRIPTORS = "descriptors"
     """N×h×w×C features for the PCA. The runtime scales them to unit length before a decoder gets them."""
     PRIOR = "prior"
-    """N×H×W logits of each image's own saliency."""
+    """N×H×W logits of each image's own saliency or, from a network of the group stage, of the final map."""
     PROBE = "probe"
     """N×h×w logits of coarse saliency. They weight the PCA in place of a prior."""
     CONTEXT = "context"
@@ -33,6 +35,8 @@ class Role(Enum):
     """N×C copies of the group's axis, or zeros for an image that has no group."""
     LOGIT = "logit"
     """N×H×W logits of the final map."""
+    PRESENCE = "presence"
+    """N values from 0 to 1, by which a network of the group stage tells how surely each image holds the object."""
 
 
 IMAGE, MAP, PRESENCE = "image", "map", "presence"
@@ -41,7 +45,11 @@ IMAGE, MAP, PRESENCE = "image", "map", "presence"
 FROM_THE_PCA = (Role.ATTENTION, Role.DIRECTION)
 """The roles of the tensors that the runtime computes for the decoders."""
 
-_OUTPUTS = {Stage.ENCODE: (Role.DESCRIPTORS, Role.PRIOR, Role.PROBE, Role.CONTEXT), Stage.DECODE: (Role.LOGIT,)}
+_OUTPUTS = {
+    Stage.ENCODE: (Role.DESCRIPTORS, Role.PRIOR, Role.PROBE, Role.CONTEXT),
+    Stage.DECODE: (Role.LOGIT,),
+    Stage.GROUP: (Role.PRIOR, Role.PRESENCE),
+}
 
 
 @dataclass(frozen=True)

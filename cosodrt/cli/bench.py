@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 
 _CASES = "What to time"
 _FEWEST_TO_FIT = 5
+_SHORTEST_ENGINE = 2  # A group model's engine is checked on two images.
 _HEADER = (
+    "model",
     "back end",
     "span",
     "group",
@@ -34,17 +36,47 @@ _HEADER = (
 
 def _row(timing: "Timing") -> list[str]:
     return [
-        *map(str, (timing.backend, timing.span, timing.group, "{}x{}".format(*timing.frame), timing.runs)),
+        *map(
+            str, (timing.model, timing.backend, timing.span, timing.group, "{}x{}".format(*timing.frame), timing.runs)
+        ),
         *(f"{value:.2f}" for value in (timing.median_ms, timing.p99_ms, timing.images_per_second)),
         *("" if value is None else f"{value:.0f}" for value in (timing.host_peak_mb, timing.gpu_mb, timing.graphs)),
         ", ".join(f"{name} {value:.2f}" for name, value in (timing.stages_ms or {}).items()),
     ]
 
 
+def _peer_loading(peer: Path, ours: options.Loading, backends: list[str], group: int) -> options.Loading:
+    """Return how to load the peer for groups of up to `group` images. Refuse now what would fail after our timings."""
+    from cosodrt.loading import open_model
+    from cosodrt.runtime.backends.registry import select
+    from cosodrt.runtime.stages import group_too_large
+
+    if not peer.is_file():
+        raise InputError(f"--peer is '{peer}'; expected an ONNX file.")
+    if not all(select(name, ours.device)[0].runs_graphs for name in backends):
+        raise InputError("A peer has no form in PyTorch. Leave torch out of --backend.")
+    if ours.max_batch and group > ours.max_batch:
+        raise group_too_large(group, ours.max_batch)
+    open_model(peer, None, ours.precision, ours.map_output, ours.build)
+    shared = ("map_output", "device", "precision", "threads", "bit_depth", "build", "trust_engines")
+    longest = ours.max_batch or max(group, _SHORTEST_ENGINE)
+    return options.Loading(str(peer.absolute()), max_batch=longest, **{name: getattr(ours, name) for name in shared})
+
+
 @options.with_loading
 def bench(
     loading: options.Loading,
-    model: Annotated[str | None, Argument(metavar="[MODEL|BUNDLE]", help=f"{options.MODELS}, or a bundle.")] = None,
+    model: Annotated[str | None, Argument(metavar="[MODEL|BUNDLE|FILE]", help=options.MODELS_OR_FILES)] = None,
+    model_option: Annotated[
+        str | None,
+        Option(
+            "--model", metavar="NAME|BUNDLE|FILE", help="The same, given as an option.", rich_help_panel=Panel.MODEL
+        ),
+    ] = None,
+    peer: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Also time this group model, given as one ONNX file.", rich_help_panel=_CASES),
+    ] = None,
     backend: Annotated[
         str,
         Option(
@@ -95,7 +127,7 @@ def bench(
     baseline: Annotated[bool, Option(help="Also time the model in eager PyTorch.", rich_help_panel=_CASES)] = True,
     as_json: options.Json = False,
 ) -> None:
-    """Time a model, and compare it with eager PyTorch."""
+    """Time a model, and compare it with eager PyTorch or with a peer."""
     from cosodrt import sample
     from cosodrt.benchmark import timing
     from cosodrt.benchmark.baseline import baseline_of, check_baseline
@@ -107,6 +139,11 @@ def bench(
     from cosodrt.runtime.devices.selection import open_device
     from cosodrt.runtime.pipeline import QUIET
 
+    if model and model_option:
+        raise InputError("Expected one model. Give it either as the argument or with --model, and another with --peer.")
+    if peer and with_state:
+        raise InputError("A peer takes a whole group, and no state. Leave --with-state or --peer out.")
+    model = model or model_option
     if not all(count.strip().isdecimal() and int(count) for count in groups.split(",")):
         raise InputError(f"--groups is '{groups}'; expected positive numbers, such as 2,20.")
     if not set(asked := spans.split(",")) <= set(timing.SPANS):
@@ -128,15 +165,27 @@ def bench(
             return Recipe.choose(model, loading.weights, loading.backbone, pipeline.size, loading.custom_backbone)
         return Recipe.of_bundle(open_bundle(Path(model)), loading.weights, loading.backbone)
 
-    recipe = None
+    def load(chosen: options.Loading, name: str) -> "Pipeline":
+        pipeline = dataclasses.replace(chosen, backend=name).load()
+        pipeline.check_group_size(max(counts))
+        return pipeline
+
+    theirs = _peer_loading(peer, loading, backend.split(","), max(counts)) if peer else None
+    ours = dataclasses.replace(loading, model=model, map_output=None if peer else loading.map_output)
+    recipe, peers = None, []
     for name in backend.split(","):
         device = open_device(select(name, loading.device)[1])
         if asked == ["device"] and device.gpu is None:
             raise InputError("The device span needs a GPU. Use --spans host,files.")
-        idle, pipeline = timing.gpu_megabytes(device), dataclasses.replace(loading, backend=name).load()
-        if baseline and recipe is None:
+        idle, pipeline = timing.gpu_megabytes(device), load(ours, name)
+        if baseline and recipe is None and not pipeline.stages.takes_whole_group:  # A file has no form in PyTorch.
             check_baseline(recipe := recipe_of(pipeline), pipeline.stages.method.refinement)
-        measure(pipeline, [span for span in asked if span != "device" or device.gpu is not None], idle)
+        possible = [span for span in asked if span != "device" or device.gpu is not None]
+        measure(pipeline, possible, idle)
+        if theirs:
+            idle, other = timing.gpu_megabytes(device), load(theirs, name)
+            measure(other, possible, idle)
+            peers.append(str(other))
     # The baseline runs last, so that PyTorch's memory is not counted in any other row.
     if recipe:
         with baseline_of(pipeline, recipe) as eager:
@@ -146,5 +195,5 @@ def bench(
     if as_json:
         console.print_json({**pipeline.summary(), **machine, "timings": list(map(dataclasses.asdict, timings))})
     else:
-        print(pipeline, *(f"{name}: {value}" for name, value in machine.items()), sep="\n")
+        print(pipeline, *peers, *(f"{name}: {value}" for name, value in machine.items()), sep="\n")
         console.print_table(_HEADER, map(_row, timings))

@@ -1,17 +1,33 @@
 """The `cosodrt build-engine` command."""
 
+from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from cosodrt.cli import console, options
 from cosodrt.cli.help_pages import Panel
+from cosodrt.errors import InputError
 
 _TARGET = "The GPU to build for"
 
 
 def build_engine(
-    bundle: options.BundleFolder,
+    bundle: Annotated[
+        Path | None,
+        Argument(
+            metavar="[BUNDLE|FILE]", help="A folder that `cosodrt export` wrote, or a group model as one ONNX file."
+        ),
+    ] = None,
+    model: Annotated[
+        Path | None, Option(metavar="BUNDLE|FILE", help="The same, given as an option.", rich_help_panel=Panel.MODEL)
+    ] = None,
+    map_output: options.MapOutput = None,
+    size: options.Size = None,
+    precision: Annotated[
+        str | None,
+        Option(metavar="fp16|fp32", help="An ONNX file's precision. Default: its own.", rich_help_panel=Panel.MODEL),
+    ] = None,
     max_batch: options.MaxBatch = None,
     workspace: Annotated[
         int | None,
@@ -38,12 +54,14 @@ def build_engine(
 ) -> None:
     """Build a bundle's TensorRT engines.
 
-    The engines are written into the bundle, and their paths are printed.
+    The engines are written into the bundle, and their paths are printed. The bundle of an ONNX file is in the cache.
     """
-    from cosodrt.bundle.folder import open_bundle
+    from cosodrt.loading import open_model
     from cosodrt.runtime.backends.tensorrt.loading import install_engines
 
-    opened = open_bundle(bundle)
+    if (path := bundle or model) is None or (bundle and model):
+        raise InputError("Expected one bundle or ONNX file. Give it either as the argument or with --model.")
+    opened = open_model(path, size, precision, map_output)
     with console.progress("Building", len(opened.manifest.networks)) as advance:
         paths = install_engines(opened, device, target, max_batch, workspace, advance)
     if as_json:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from cosodrt.runtime.pipeline import Pipeline
 
 MODELS = "coeg-dino (the default), coegnet-slim, coegnet, egnet or sacnet"
+MODELS_OR_FILES = f"{MODELS}, a bundle, or a group model as one ONNX file."
 
 
 def _choose_threads(threads: int | None) -> int | None:
@@ -94,7 +95,7 @@ MaxBatch = Annotated[
     Option(
         min=1,
         metavar="N",
-        help="The most images that run at once. This limits memory, not a group's size.",
+        help="The most images that run at once. Only with an ONNX file does this limit a group's size.",
         rich_help_panel=Panel.HARDWARE,
     ),
 ]
@@ -138,6 +139,14 @@ Overwrite = Annotated[
         rich_help_panel=Panel.OUTPUT,
     ),
 ]
+MapOutput = Annotated[
+    str | None,
+    Option(
+        metavar="NAME",
+        help="Which output of an ONNX file holds the maps. Default: map, or the only one.",
+        rich_help_panel=Panel.MODEL,
+    ),
+]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.", rich_help_panel=Panel.OUTPUT)]
 
 
@@ -146,8 +155,9 @@ class Loading:
     """The arguments of `cosodrt.load`, as options."""
 
     model: Annotated[
-        str | None, Option(metavar="NAME|BUNDLE", help=f"{MODELS}, or a bundle.", rich_help_panel=Panel.MODEL)
+        str | None, Option(metavar="NAME|BUNDLE|FILE", help=MODELS_OR_FILES, rich_help_panel=Panel.MODEL)
     ] = None
+    map_output: MapOutput = None
     weights: Weights = None
     backbone: Backbone = None
     custom_backbone: CustomBackbone = False

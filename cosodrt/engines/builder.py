@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from cosodrt.bundle.contract import Stage
 from cosodrt.bundle.manifest import Network
 from cosodrt.engines.library import Library
 from cosodrt.errors import EngineError, InputError
@@ -46,7 +47,7 @@ def check_batch(max_batch: int, size: Size) -> None:
     if not (isinstance(max_batch, numbers.Integral) and 1 <= max_batch <= most):
         raise InputError(
             f"--max-batch is {max_batch!r}; at {size[0]}x{size[1]}, expected 1 to {most}. "
-            "It does not limit the group, which runs in as many batches as it needs."
+            "Unless the model is one ONNX file, it does not limit the group, which runs in as many batches as it needs."
         )
 
 
@@ -134,7 +135,9 @@ def _configure(builder: Any, target: Target, network: Network, settings: BuildSe
     workspace = settings.workspace << 20 if settings.workspace else max(_WORKSPACE_PER_PIXEL * pixels, _LEAST_WORKSPACE)
     config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, workspace)
     config.max_aux_streams = 0
-    for usual, longest in profiles(settings.max_batch) if network.fixed_batch is None else ():
+    # A group model's stored sample cannot be repeated to other lengths, so it could check only one profile.
+    batches = profiles(settings.max_batch)[: 1 if network.stage is Stage.GROUP else None]
+    for usual, longest in batches if network.fixed_batch is None else ():
         profile = builder.create_optimization_profile()
         for name, spec in network.inputs.items():
             profile.set_shape(name, *((length, *spec.shape[1:]) for length in (1, usual, longest)))

@@ -11,13 +11,14 @@ import torch
 from msgspec.structs import asdict, replace
 
 from cosodrt import images, sample
-from cosodrt.bundle.contract import Role, Signature, Stage, check_signatures, roles_of
+from cosodrt.bundle.contract import Role, Stage, check_signatures, roles_of
 from cosodrt.bundle.folder import Bundle, draft_bundle
-from cosodrt.bundle.manifest import File, Manifest, Method, Network, TensorSpec
+from cosodrt.bundle.manifest import Manifest, Method
 from cosodrt.errors import InputError, NumericalError
 from cosodrt.export import onnx_prior
 from cosodrt.export.first_layer import first_layer_inputs
 from cosodrt.export.half import to_half
+from cosodrt.export.networks import describe_network
 from cosodrt.export.rounding import rounding_runner
 from cosodrt.export.tracing import check_unrolling, trace
 from cosodrt.models.coegnet.onnx_prior import OnnxPrior
@@ -68,22 +69,6 @@ def _graph(part: Part, reference: Mapping[str, np.ndarray], precision: str, scan
     # A context only passes from one network to the next, so it can stay FP16 on the way.
     contexts = [name for name, role in roles_of([part.signature]).items() if role is Role.CONTEXT]
     return to_half(model, contexts) if precision == "fp16" else model
-
-
-def describe_network(
-    model: onnx.ModelProto, signature: Signature, file: File, reference: Mapping[str, np.ndarray], tolerance: float
-) -> Network:
-    """Return a graph's entry for the manifest. The tensors in `reference` give the shapes."""
-    roles = roles_of([signature])
-
-    def spec(value: onnx.ValueInfoProto) -> TensorSpec:
-        tensor = value.type.tensor_type
-        shape = (tensor.shape.dim[0].dim_value or -1, *reference[value.name].shape[1:])
-        dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
-        return TensorSpec(shape, dtype, roles[value.name])  # type: ignore[arg-type]
-
-    inputs, outputs = ({value.name: spec(value) for value in side} for side in (model.graph.input, model.graph.output))
-    return Network(file, signature.stage, inputs, outputs, tolerance)
 
 
 def _check(bundle: Bundle, name: str) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from cosodrt import __version__
+from cosodrt.bundle.contract import Stage
 from cosodrt.bundle.folder import Bundle
 from cosodrt.bundle.manifest import FORMAT, Method, WeightsFile, parse_size
 from cosodrt.errors import InputError, WeightsError
@@ -69,6 +70,11 @@ class Recipe:
     def of_bundle(cls, bundle: Bundle, weights: PathLike | None = None, backbone: PathLike | None = None) -> "Recipe":
         """Return the recipe of a bundle, with the very weights that it was exported from."""
         manifest = bundle.manifest
+        if any(network.stage is Stage.GROUP for network in manifest.networks.values()):
+            raise InputError(
+                f"{manifest.model} is an ONNX file, which holds its own weights and has no form in PyTorch. "
+                "Run it with onnxruntime or tensorrt, and without --weights and --backbone."
+            )
         source = manifest.sources["weights"]
         if weights is None:
             weights = bundle.path(source.copy) if source.copy else _recall(source)

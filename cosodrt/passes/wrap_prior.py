@@ -14,8 +14,9 @@ class WrapPrior(ir.passes.InPlacePass):
     """Add the steps from uint8 frames to the model's input, and from its saliency to logits. They compute in FP32.
 
     Requires: one FP32 input N×3×H×W (RGB, 0 to 1) and one FP32 output of N×H×W values (saliency, 0 to 1). The names
-    in the model must have a prefix, so that they differ from those added here.
-    Guarantees: one uint8 input `image`, N×H×W×3, and one FP32 output `prior`, N×H×W.
+    in the model must have a prefix, so that they differ from those added here. A second FP32 output, of N values,
+    is a group model's presence.
+    Guarantees: one uint8 input `image`, N×H×W×3, and one FP32 output `prior`, N×H×W, followed by any `presence`.
 
     Args:
         batch: N, or None if it is dynamic.
@@ -48,6 +49,10 @@ class WrapPrior(ir.passes.InPlacePass):
         prior = add_node(graph, "Log", [add_node(graph, "Div", [foreground, background], "odds")], "prior")
         prior.dtype, prior.shape = FLOAT, ir.Shape(shape)
         graph.outputs[0] = prior
+        if len(graph.outputs) > 1:
+            presence = add_node(graph, "Identity", [graph.outputs[1]], "presence")
+            presence.dtype, presence.shape = FLOAT, ir.Shape(shape[:1])
+            graph.outputs[1] = presence
 
         graph.sort()
         graph.name, model.ir_version = "saliency", IR_VERSION

@@ -2,19 +2,20 @@
 
 import itertools
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
+from cosodrt.bundle.contract import Role
 from cosodrt.errors import InputError, NumericalError
 from cosodrt.runtime import frames as reading
 from cosodrt.runtime.file_reader import FileReader
 from cosodrt.runtime.frames import Frame
 from cosodrt.runtime.protocols import Array, Axis
-from cosodrt.runtime.stages import EMPTY_SHARE, Report, Stages, presence_of
+from cosodrt.runtime.stages import EMPTY_SHARE, Report, Stages, group_too_large, presence_of
 from cosodrt.runtime.state import GroupState
 from cosodrt.runtime.store import Store
 
@@ -97,6 +98,11 @@ class Pipeline:
         """Return the model, size, back end, device and precision, for JSON."""
         return {name: getattr(self, name) for name in ("model", "size", "backend", "device", "precision")}
 
+    def check_group_size(self, count: int) -> None:
+        """Refuse a group of `count` images if the model takes its whole group in one batch, and that is too many."""
+        if self.stages.takes_whole_group and count > self.max_batch:
+            raise group_too_large(count, self.max_batch)
+
     def predict(
         self,
         frames: Iterable[object],
@@ -168,6 +174,8 @@ class Pipeline:
         It takes the arguments of `iter_predict`, and returns a state of a few kB, which can be saved.
         """
         method, device = self.stages.method, self.stages.device
+        if self.stages.takes_whole_group:
+            raise InputError(f"{self.model} is one graph, which gives no state. Fit with a model's name or a bundle.")
         if method.grouping is None:
             raise InputError(f"{self.model} looks at single images, so it has nothing to fit. Use a group model.")
         with closing(Store(device)) as store:
@@ -192,15 +200,25 @@ class Pipeline:
                 raise InputError(f"{self.model} takes no prior maps. Use coegnet or coegnet-slim.")
             priors = list(priors)
             frames = reading.one_for_each(frames, priors)
+        if isinstance(frames, Sized) and observer.skip is None:
+            self.check_group_size(len(frames))
         batch: list[Frame] = []
         read = reading.read_frames(frames, self.reader, device, 4 * self.max_batch, observer.skip)
-        for batch in reading.batches(read, self.max_batch):
+        for batch in self._batches(read):
             if priors is not None:
                 for frame in batch:
                     frame.prior = self.reader.read_prior(priors[frame.index], frame.name)
             yield batch
         if not batch:
             raise InputError("The group has no readable frames; expected at least one.")
+
+    def _batches(self, frames: Iterable[Frame]) -> Iterable[list[Frame]]:
+        if not self.stages.takes_whole_group:
+            return reading.batches(frames, self.max_batch)
+        group = list(itertools.islice(frames, self.max_batch + 1))
+        if len(group) > self.max_batch:
+            raise group_too_large(f"at least {len(group)}", self.max_batch)
+        return [group] if group else []
 
     def _priors(self, batch: list[Frame]) -> Array | None:
         """Return the batch's ready-made priors on the device, if it has any."""
@@ -302,7 +320,7 @@ class Pipeline:
     def _presence(self, report: Report) -> list[float | None]:
         if self.stages.method.has_head:
             return presence_of(np, np.array(report.marked), np.array(report.closeness), self.size).tolist()
-        return [None] * len(report.marked)
+        return report.closeness if Role.PRESENCE in self.stages.roles.values() else [None] * len(report.marked)
 
     def _check_finite(self, batches: Iterable[_Flagged]) -> None:
         for batch, flags in batches:

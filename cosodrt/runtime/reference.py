@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from cosodrt.bundle.contract import Role, Stage
 from cosodrt.bundle.folder import Bundle
 from cosodrt.errors import NumericalError
 from cosodrt.runtime.protocols import Device, Runner
@@ -37,22 +38,27 @@ def outputs_in_every_profile(
     """Run the sample in each way that the runner can. Each run gives its rows' images, by index, and its outputs.
 
     An engine has other kernels for each of its profiles, and replays them from a CUDA graph after the first run. So
-    the sample is repeated to each profile's longest batch, which runs plainly, is recorded, and is replayed.
+    the sample is repeated to each profile's longest batch, which runs plainly, is recorded, and is replayed. A
+    network of the group stage gives other outputs for another group, so it runs the sample itself each time.
     """
     images = np.arange(len(sample[runner.signature.image]))
     shuffle = np.random.default_rng(0)
     # Each run has its own order, so that a row that was not written, or was read from elsewhere, shows.
     orders = [shuffle.permutation(np.resize(images, length)) for length in runner.profile_batches for _ in range(_RUNS)]
+    if runner.signature.stage is Stage.GROUP:
+        orders = [images] * len(orders)
     for rows in (images, *orders):
         yield rows, outputs_of(runner, device, {name: sample[name][rows] for name in runner.signature.inputs})
 
 
 def reference_errors(bundle: Bundle, runner: Runner, device: Device) -> dict[str, float]:
     """Return the worst relative error of each of the runner's outputs against the bundle's stored reference."""
-    reference, errors = bundle.reference(), dict.fromkeys(runner.signature.outputs, 0.0)
+    # A presence is one number that may be zero, for which a relative error means nothing.
+    errors = {name: 0.0 for name, role in runner.signature.outputs.items() if role is not Role.PRESENCE}
+    reference = bundle.reference()
     for rows, outputs in outputs_in_every_profile(runner, device, reference):
-        for name, output in outputs.items():
-            errors[name] = max(errors[name], float(relative_error(output, reference[name][rows]).max()))
+        for name in errors:
+            errors[name] = max(errors[name], float(relative_error(outputs[name], reference[name][rows]).max()))
     return errors
 
 
@@ -61,7 +67,8 @@ def check_reference(bundle: Bundle, network: str, runner: Runner, device: Device
     tolerance = bundle.network(network).tolerance
     for name, error in reference_errors(bundle, runner, device).items():
         if not error <= tolerance:
-            found = "is not finite" if np.isinf(error) else f"differs from PyTorch's by {error:.2%}"
+            source = "the ONNX file" if runner.signature.stage is Stage.GROUP else "PyTorch"
+            found = "is not finite" if np.isinf(error) else f"differs from {source}'s by {error:.2%}"
             remedy = "Check the weights" if bundle.manifest.precision == "fp32" else "Export with --precision fp32"
             raise NumericalError(
                 f"The {network} {what} was rejected: its '{name}' {found}, and {tolerance:.2%} is allowed. {remedy}."

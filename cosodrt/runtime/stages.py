@@ -7,6 +7,7 @@ import numpy as np
 
 from cosodrt.bundle.contract import Role, Stage, roles_of
 from cosodrt.bundle.manifest import Method
+from cosodrt.errors import InputError
 from cosodrt.images import Size
 from cosodrt.runtime import pca, ranking
 from cosodrt.runtime.protocols import Array, Axis, Chunks, Device, Runner, Tensors
@@ -26,12 +27,22 @@ def presence_of(xp: Any, marked: Array, closeness: Array, size: Size) -> Array:
     return xp.minimum(marked / (2 * EMPTY_SHARE * size[0] * size[1]), 1) * closeness
 
 
+def group_too_large(count: object, most: int) -> InputError:
+    """Return the error for a group that a network of the group stage cannot take."""
+    return InputError(
+        f"The group has {count} images; expected at most {most}, because this model takes its whole group in one "
+        "batch. Raise --max-batch, or give a smaller group."
+    )
+
+
 def run_network(device: Device, runner: Runner, tensors: Mapping[str, Array]) -> Tensors:
     """Run a batch of any length, in as many pieces as the runner needs. `tensors` must include its inputs."""
     signature, most = runner.signature, runner.max_batch
     count = len(tensors[signature.image])
     if most is None or count <= most:
         return runner.run(tensors)
+    if signature.stage is Stage.GROUP:
+        raise group_too_large(count, most)
     pieces: dict[str, list[Array]] = {name: [] for name in signature.outputs}
     for start in range(0, count, most):
         piece = {name: tensors[name][start : start + most] for name in signature.inputs}
@@ -48,7 +59,10 @@ class Report(NamedTuple):
     marked: Array
     """The number of pixels above 127."""
     closeness: Array
-    """The object's similarity to the axis, as a share of the group's typical similarity, from 0 to 1."""
+    """The object's similarity to the axis, as a share of the group's typical similarity, from 0 to 1.
+
+    If a network gives the presence itself, this holds it.
+    """
     ambiguous: Array
     """1 if the group is ambiguous."""
 
@@ -65,6 +79,8 @@ class Stages:
         self.roles = roles_of(runner.signature for runner in runners.values())
         """The role of every tensor of the networks, by its name."""
         self.image_name = self.name_of(Role.IMAGE)
+        self.takes_whole_group = bool(self.runners_of(Stage.GROUP))
+        """Whether one network is the whole model, so that a batch must be exactly one group."""
 
     def name_of(self, role: Role) -> str:
         """Return the name that the model gives to the tensor with this role."""
@@ -82,14 +98,14 @@ class Stages:
         return finite
 
     def encode(self, image: Array, prior: Array | None = None) -> Encoded:
-        """Run the networks that see each image alone.
+        """Run the networks that see each image alone, or the one that takes the whole group.
 
         Args:
             image: N×H×W×3 RGB uint8 frames.
             prior: Ready-made N×H×W saliency logits, which take the place of a network's.
         """
         operations, outputs = self.device.operations, Tensors()
-        for runner in self.runners_of(Stage.ENCODE):
+        for runner in self.runners_of(Stage.GROUP if self.takes_whole_group else Stage.ENCODE):
             if prior is None or set(runner.signature.outputs.values()) != {Role.PRIOR}:
                 outputs |= run_network(self.device, runner, {self.image_name: image})
         by_role = {self.roles[name]: output for name, output in outputs.items()}
@@ -107,6 +123,7 @@ class Stages:
             context={name: output for name, output in outputs.items() if self.roles[name] is Role.CONTEXT},
             prior=prior,
             probe=probe,
+            presence=by_role.get(Role.PRESENCE),
             descriptors=descriptors,
             saliency=saliency,
         )
@@ -122,7 +139,7 @@ class Stages:
 
     def attend(self, encoded: Encoded, axis: Axis | None) -> Decoded:
         """Start decoding: relate each image to the group's axis, as far as the model needs that."""
-        xp, decoded = self.device.xp, Decoded(encoded=encoded, finite=encoded.finite)
+        xp, decoded = self.device.xp, Decoded(encoded=encoded, finite=encoded.finite, closeness=encoded.presence)
         if axis is not None:
             decoded.attention = self.device.operations.attention(encoded.descriptors, axis)
         if not self.method.has_head:

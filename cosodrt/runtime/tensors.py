@@ -18,6 +18,7 @@ class Encoded:
     """The outputs that only decoders read, by name."""
     prior: Array | None = None
     probe: Array | None = None
+    presence: Array | None = None
     descriptors: Array | None = None
     """The descriptors at unit length. Only a group model has them."""
     saliency: Array | None = None
@@ -54,7 +55,10 @@ class Decoded:
     gate: Array | None = None
     """In a model with a gate, the N×H×W factors from 0 to 1 by which the prior was multiplied."""
     closeness: Array | None = None
-    """In a model with a head, each image's similarity to the axis as a share of the group's typical similarity."""
+    """In a model with a head, each image's similarity to the axis as a share of the group's typical similarity.
+
+    In a model that takes its whole group at once, it is the presence that the network gave, if any.
+    """
 
     def tensor(self, name: str, role: Role) -> Array:
         """Return the networks' input or output with this name and role."""

@@ -41,6 +41,13 @@ def open_plainly(path):
     return onnxruntime.InferenceSession(path, options)
 
 
+def engine_of(path):
+    """Build the file as it is, as `trtexec` would."""
+    pytest.importorskip("tensorrt_rtx")
+    network = Network(None, None, {"image": TensorSpec((-1, 3, 56, 56), "float32", Role.IMAGE)}, {}, 1)
+    return build_plan(path, network, Target.absent(library.load(rtx_only=True), "sm86"), BuildSettings(4))
+
+
 def assert_matches(outputs, expected):
     maps, presence = outputs
     assert np.abs(255 * maps[:, 0] - expected).max() <= 2
@@ -111,9 +118,11 @@ def test_in_fp16_the_pca_stays_fp32_and_tensorrt_builds_it(cli, toy_weights, fra
     expected = cosodrt.load("toy", weights=toy_weights, size=56, backend="torch", device="cpu").predict(frames)
     assert np.abs(255 * maps[:, 0] - expected).mean() < 0.5
 
-    pytest.importorskip("tensorrt_rtx")
-    network = Network(None, None, {"image": TensorSpec((-1, 3, 56, 56), "float32", Role.IMAGE)}, {}, 1)
-    assert build_plan(out, network, Target.absent(library.load(rtx_only=True), "sm86"), BuildSettings(4)).nbytes
+    assert engine_of(out).nbytes
+
+
+def test_tensorrt_builds_the_default_models_file(tiny_file):
+    assert engine_of(tiny_file).nbytes > 0.9 * tiny_file.stat().st_size
 
 
 def test_the_terms_that_keep_the_pca_from_dividing_by_zero_are_in_the_graph(tiny_file):

@@ -11,7 +11,9 @@ import sys
 import numpy as np
 import pytest
 
+import cosodrt
 from cosodrt.bundle.manifest import Crf
+from cosodrt.loading import open_model
 from cosodrt.runtime.backends.tensorrt import runner
 from cosodrt.runtime.devices.cpu import downscale_frame
 from cosodrt.runtime.devices.cuda.device import CudaDevice
@@ -19,6 +21,8 @@ from cosodrt.runtime.devices.cuda.kernels.crf import DenseCrf
 from cosodrt.runtime.devices.cuda.kernels.launcher import Launcher
 from cosodrt.runtime.pipeline import Pipeline
 from cosodrt.runtime.stages import Stages
+from tests.export.graphs import parse
+from tests.export.group_models import PEER, frames_of, saved
 from tests.runtime.emulation.cupy import CuPy
 
 pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="running the kernels on the CPU needs g++")
@@ -102,6 +106,14 @@ def test_a_steady_call_is_one_graph_between_the_two_resizes(cupy, on_stand_in, t
     (graph,) = cupy.graphs
     direction_bytes = 20 * tiny_bundle.network("head").inputs["direction"].shape[1] * 4
     assert max(nbytes for name, nbytes in graph if name in ("copy", "ascontiguousarray", "astype")) == direction_bytes
+
+
+def test_the_engine_of_a_group_model_is_never_padded(cupy, on_stand_in, tmp_path):
+    bundle = open_model(saved(parse(PEER, opset=13), tmp_path / "peer.onnx"), map_output="prior")
+    pipeline = on_stand_in(cosodrt.load(bundle.folder, device="cpu"), bundle, 20)
+    pipeline.predict(frames_of([255] * 6))  # Any other engine would pad five frames with the last of these.
+    _, maps = steady_call(cupy, pipeline, frames_of([10, 20, 30, 40, 50]))
+    assert np.unique(maps).tolist() == [30]
 
 
 def test_one_tensor_of_frames_is_adopted_once(cupy, on_stand_in, tiny, tiny_bundle, frames):

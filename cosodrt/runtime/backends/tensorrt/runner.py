@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from cosodrt.bundle.contract import Stage
 from cosodrt.bundle.manifest import Network
 from cosodrt.engines.builder import Target
 from cosodrt.engines.contexts import LoadedEngine
@@ -31,6 +32,8 @@ class EngineRunner(Runner):
     """An engine on fixed buffers. A batch is padded to one of a few lengths, each of which has its own context.
 
     The padding is whatever the buffers last held. Images do not affect each other, and its results are never read.
+    A network of the group stage is the exception: its batch is never padded, and every length gets a context.
+
     Engines on one device share the buffers of tensors that have the same name, so that within a CUDA graph one
     engine reads another's output in place.
     """
@@ -71,6 +74,7 @@ class EngineRunner(Runner):
         for name in self.signature.inputs:
             if inputs[name].data.ptr != self._buffers[name].data.ptr:
                 self._buffers[name][:count] = inputs[name]
-        self._enqueue(self._fixed_batch or padded_length(count, self.max_batch))
+        is_group = self.signature.stage is Stage.GROUP
+        self._enqueue(count if is_group else self._fixed_batch or padded_length(count, self.max_batch))
         outputs = {name: self._buffers[name][:count] for name in self.signature.outputs}
         return outputs if self._device.graphs.inside else {name: output.copy() for name, output in outputs.items()}
