@@ -1,7 +1,6 @@
 """Finding the groups of images in the paths on a command line."""
 
 import logging
-import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -134,6 +133,7 @@ def emptied_groups(paths: Sequence[Path], out: Path, groups: Sequence[Group]) ->
     """Find the groups that an earlier run on the same folders may have had, and that now have no images.
 
     The candidates are the given folders and the subfolders of `out`. Their results would be stale beside the new ones.
+    A folder that has been moved away is no input of this run, so its results stay.
     """
     if not (out.is_dir() and paths[0].is_dir()):
         return []
@@ -142,11 +142,8 @@ def emptied_groups(paths: Sequence[Path], out: Path, groups: Sequence[Group]) ->
     else:
         candidates = {"": paths[0]} | {folder.name: paths[0] / folder.name for folder in images.list_folders(out)}
     present = {group.name for group in groups}
-
-    def has_no_images(folder: Path) -> bool:
-        # A link that leads nowhere may point at a disk that is not mounted just now, so its results stay.
-        return not images.list_images(folder) if folder.is_dir() else not os.path.lexists(folder)
-
     return [
-        Group(name, (), folder) for name, folder in candidates.items() if name not in present and has_no_images(folder)
+        Group(name, (), folder)
+        for name, folder in candidates.items()
+        if name not in present and folder.is_dir() and not images.list_images(folder)
     ]

@@ -73,7 +73,7 @@ def _plain_files(folder: str) -> set[str]:
         return set()
 
 
-def _claim(group: Group, inputs: _Inputs, overwrite: bool, resume: bool) -> Claim:
+def _claim(group: Group, inputs: _Inputs, overwrite: bool) -> Claim:
     """Work out which earlier results a group may replace.
 
     A folder counts as the same input even after photographs in it are added, edited or removed.
@@ -82,7 +82,7 @@ def _claim(group: Group, inputs: _Inputs, overwrite: bool, resume: bool) -> Clai
     if inputs.pipes and not inputs.pipes.isdisjoint(group.images):
         return Claim(hash_of_live_source(), overwrite, tuple(hash_of_live_source() for _ in real_paths))
     given = [os.path.realpath(group.folder)] if group.folder else real_paths
-    return Claim(hash_paths(given), overwrite, tuple(hash_paths([path]) for path in real_paths), resume)
+    return Claim(hash_paths(given), overwrite, tuple(hash_paths([path]) for path in real_paths))
 
 
 def _plan_outputs(group: Group, folder: Path, wanted: OutputOptions, inputs: _Inputs, claim: Claim) -> Outputs:
@@ -114,7 +114,6 @@ def plan_tasks(
     state: GroupState | None = None,
     skip_unreadable: bool = False,
     overwrite: bool = False,
-    resume: bool = False,
 ) -> list[Task]:
     """Make one task for each group. Missing priors, and outputs that may not be written, are refused here."""
     priors = [
@@ -125,7 +124,7 @@ def plan_tasks(
     inputs = _Inputs(path for paths in files for path in paths)
     tasks = []
     for group, maps, paths in zip(groups, priors, files, strict=True):
-        claim = _claim(group, inputs, overwrite, resume)
+        claim = _claim(group, inputs, overwrite)
         outputs = _plan_outputs(group, out / group.name, wanted if group.images else OutputOptions(), inputs, claim)
         if not overwrite:
             outputs.superseded()

@@ -134,7 +134,6 @@ def predict(
         state=GroupState.load(state) if state else None,
         skip_unreadable=skip_unreadable,
         overwrite=overwrite,
-        resume=resume,
     )
     tasks, emptied = planned[: len(groups)], planned[len(groups) :]
     if prior_maps and loading.model in (None, "coegnet") and loading.weights is None:

@@ -130,8 +130,6 @@ class Claim:
     overwrite: bool = False
     photos: tuple[str, ...] = ()
     """A hash of each photograph's path, if the run writes results for single photographs."""
-    resumes: bool = False
-    """Whether the user says that it continues an earlier run. It may then replace results with unknown inputs."""
 
     @classmethod
     def of(cls, inputs: Iterable[Path], *, overwrite: bool = False, live: bool = False) -> "Claim":
@@ -156,8 +154,6 @@ class Claim:
         stamped = {path: stamp for path, stamp in found.items() if stamp is not None}
         photos = set(self.photos)
         own = {path for path, stamp in stamped.items() if stamp.inputs == self.inputs or stamp.photo in photos}
-        if self.resumes:
-            own.update(path for path in in_the_way if found[path] == UNKNOWN_INPUTS)
         blocking = set(in_the_way) - own
 
         redone_runs = {stamped[path].inputs for path in own}

@@ -91,14 +91,14 @@ def test_a_link_that_now_leads_to_other_photographs_is_another_input(predict):
     assert "from other inputs" in predict("latest", status=1)
 
 
-def test_a_group_that_is_gone_takes_its_results_along(predict):
+def test_an_emptied_group_loses_its_results_and_one_that_was_moved_away_keeps_them(predict):
     shutil.copytree("set/b", "elsewhere")
     shutil.copytree("set/b", "set/c")
     predict("set", "--boxes")
     predict("elsewhere", "set/a")
     shutil.rmtree("set/b")
-    shutil.rmtree("set/c")
-    Path("set/c").symlink_to("unmounted")
+    Path("set/b").mkdir()
+    Path("set/c").rename("archived")
     predict("set")
     assert sorted(path.name for path in Path("out").iterdir()) == ["a", "c", "elsewhere"]
 
@@ -135,14 +135,14 @@ def test_earlier_results_that_are_now_inputs_are_not_removed(predict):
     assert listing() == ["1.png", "2.png", "3.png", "overlays", "overlays/1.png", "overlays/2.png", "overlays/3.png"]
 
 
-@pytest.mark.parametrize("option", ["--overwrite", "--resume"])
-def test_results_without_a_stamp_are_replaced_only_when_asked(predict, option):
+def test_results_without_a_stamp_are_replaced_only_when_asked(predict):
     Path("out/masks").mkdir(parents=True)
     for name in ("1.png", "masks/1.png", "9.png"):
         Path("out", name).write_bytes(images.encode_png(np.zeros((4, 4), np.uint8)))
     Path("out/boxes.json").write_text(json.dumps([{"image": "1.jpg", "width": 4, "height": 4, "box": None}]))
-    assert "does not record which inputs" in predict("set/b", status=1)
-    predict("set/b", "--boxes", option)
+    for options in ([], ["--resume"]):
+        assert "does not record which inputs" in predict("set/b", *options, status=1)
+    predict("set/b", "--boxes", "--overwrite")
     assert listing() == ["1.png", "2.png", "9.png", "boxes.json"]
     assert images.upright_size("out/1.png") == images.upright_size("set/b/1.jpg")
 
