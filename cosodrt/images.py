@@ -215,14 +215,18 @@ def to_rgb(image: Image.Image, name: object, bit_depth: int | None = None) -> np
     """Convert a Pillow image to the pixels that a viewer shows: in sRGB, with transparent parts laid on white.
 
     Args:
-        image: An image of any mode. Its EXIF orientation is not applied.
+        image: An image of any mode. Its EXIF orientation is not applied. 16-bit colour keeps its bits unless the image
+            has been loaded, which makes Pillow drop the low byte.
         name: What to call the image in an error message.
         bit_depth: How many bits hold the picture, if the image has more than 8.
 
     Returns:
         An H×W×3 RGB uint8 array.
     """
-    return colours.to_srgb(_to_8_bits(image, name, bit_depth))
+    deep = None
+    if isinstance(image, ImageFile.ImageFile) and image.tile and image.fp and image.tell() == 0:
+        deep = decoding.load_deep_colour(image, name)  # It reads the file's first page, which has not been loaded yet.
+    return colours.to_srgb(_to_8_bits(deep or image, name, bit_depth))
 
 
 def _to_photo(image: Image.Image, needed: Size | None) -> Photo:

@@ -19,6 +19,7 @@ FOREGROUND_ABOVE = 128
 
 _CHANNEL_NOISE = 24  # Lossy compression moves the channels of a grey pixel at most this far apart.
 _MOST_CLASSES = 100  # One image shows no more classes than this, and a gradient has more levels.
+_BRIGHTEST_CLASS = 0.75  # A level above this share of the maximum belongs to a soft or graded mask, or an instance.
 _MID_GREYS = (127, 128)  # A trimap has one of these around its object.
 _MOST_LISTED_LINES = 100  # A message lists at most this many lines.
 _SAVE_AS_BINARY = "Save it with the object white and the rest black."
@@ -116,8 +117,11 @@ def _holds_classes(values: np.ndarray) -> bool:
     if background.any():
         if len(levels) == 1 and levels[0] in _MID_GREYS and not _contacts(brightest, background):
             return False
-        if levels[-1] <= peak // 2 and 2 * _contacts(between, background) < _contacts(between, brightest):
+        is_outlined = 2 * _contacts(between, background) < _contacts(between, brightest)
+        if is_outlined and levels[-1] <= peak // 2:
             return True
+        if not is_outlined and levels[-1] > _BRIGHTEST_CLASS * peak:
+            return False
 
     centre, neighbours = values[1:-1, 1:-1], (values[:-2, 1:-1], values[2:, 1:-1], values[1:-1, :-2], values[1:-1, 2:])
     is_interior = np.logical_and.reduce([between[1:-1, 1:-1], *(centre == neighbour for neighbour in neighbours)])
@@ -160,8 +164,8 @@ def _grey_of_deep_image(image: DeepImage, name: object) -> tuple[np.ndarray, int
 def _grey_of_image(image: Image.Image, name: object) -> np.ndarray:
     if image.mode in ("1", "L"):
         return np.array(image if image.mode == "L" else image.convert("L"))
-    if image.mode == "P" and not image.has_transparency_data and not any(image.getpalette() or ()):
-        return np.array(image)  # The palette has no colours, so the indices themselves are the values.
+    if image.mode == "P" and not image.has_transparency_data and not any((image.getpalette() or ())[: 3 * 255]):
+        return np.array(image)  # No index below 255 has a colour, so the indices themselves are the values.
     if image.has_transparency_data:
         return _grey_of_layer(image.convert("RGBA"), name)
     return _grey_of_colours(image if image.mode == "RGB" else image.convert("RGB"), name)

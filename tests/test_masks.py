@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from PIL import ExifTags, Image
 
+from cosodrt import images
 from cosodrt.errors import InputError
 from cosodrt.images import EncodedImage
 from cosodrt.masks import indented_list, pair_by_stem, read_map, read_mask
@@ -124,8 +125,10 @@ def test_a_jpegs_noise_is_not_taken_for_classes(radius, quality):
         np.maximum(disc(20) * 255, disc(30) * 128),
         np.pad(np.pad(np.full((9, 9), 255), ((0, 0), (1, 0)), constant_values=64), 5),
         cv2.resize(disc(30) * np.uint8(255), None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA),
+        np.kron(cv2.resize(disc(30) * np.uint8(255), (24, 24), interpolation=cv2.INTER_AREA), np.ones((4, 4))),
+        disc(30) * np.repeat([200, 255], 48),
     ],
-    ids=["trimap", "one soft side", "halved"],
+    ids=["trimap", "one soft side", "halved", "blocky soft edge", "two instances"],
 )
 def test_a_few_levels_around_the_object_are_its_edge(grey):
     np.testing.assert_array_equal(read_mask(saved(grey.astype(np.uint8))), grey)
@@ -139,6 +142,14 @@ def test_a_class_inside_a_rim_to_ignore_is_refused_in_every_form(number, radius,
     for file in (*every_depth_and_mode(labels), saved(wide), png(np.dstack([wide] * 3))):
         with pytest.raises(InputError, match=r"class numbers.*object white"):
             read_mask(file)
+
+
+def test_a_palette_that_colours_only_the_rim_does_not_make_it_the_object():
+    image = Image.fromarray(np.where(disc(20), 15, disc(23) * 255).astype(np.uint8))
+    image.putpalette([0] * 3 * 255 + [224, 224, 192])
+    image.save(file := io.BytesIO(), "PNG")
+    with pytest.raises(InputError, match="class numbers"):
+        read_mask(images.EncodedImage(file.getvalue(), "mask.png"))
 
 
 @pytest.mark.parametrize("kind", ["speck", "thin line", "ignored patch", "no background", "254 to ignore"])

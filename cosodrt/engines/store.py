@@ -86,7 +86,7 @@ class Engines:
     def build(self, folder: Path, settings: BuildSettings, loader: Loader[Loaded]) -> Loaded:
         """Build an engine, check it, and store it under `folder`."""
         path, network = self.path(folder, settings.max_batch), self.bundle.network(self.network)
-        cache.folder("ledger")  # A read-only cache could not record the build, so it fails before the long work.
+        trust_store.check_writable()  # If the build could not be recorded, fail before the long work.
         logger.info("Building the %s engine with %s into %s", self.network, self.target.library.name, path.parent)
         exact = self.bundle.manifest.precision == "fp32"
         plan = build_plan(self.bundle.path(network.file), network, self.target, settings, exact)

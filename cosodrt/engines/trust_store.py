@@ -10,6 +10,7 @@ from typing import Literal
 
 from cosodrt.io import cache
 
+_FOLDER = "ledger"
 Fact = Literal["built", "checked-in-every-profile"]
 
 
@@ -18,11 +19,16 @@ def digest(plan: bytes | memoryview) -> str:
 
 
 def _entry(plan_digest: str, fact: Fact) -> Path:
-    return cache.root() / "ledger" / f"{plan_digest}.{os.getuid()}.{fact}"
+    return cache.root() / _FOLDER / f"{plan_digest}.{os.getuid()}.{fact}"
+
+
+def check_writable() -> None:
+    """Raise an error that says what to do if the store cannot be written, as in a read-only cache."""
+    cache.folder(_FOLDER)
 
 
 def record(plan_digest: str, fact: Fact) -> None:
-    cache.folder("ledger")
+    check_writable()
     _entry(plan_digest, fact).touch()
 
 

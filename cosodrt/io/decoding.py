@@ -73,7 +73,8 @@ def _declared_white(image: ImageFile.ImageFile) -> int:
     """
     if image.format == "TIFF":
         bits = max(_tiff_tag(image, ExifTags.Base.BitsPerSample, (1,)))
-        return 2 ** min(max(bits, 8), 16) - 1
+        is_signed = bits == 16 and _tiff_tag(image, ExifTags.Base.SampleFormat, (1,))[0] == 2
+        return 2 ** (min(max(bits, 8), 16) - is_signed) - 1
     if image.format not in ("PNG", "PPM"):
         return 255
     decoder, _, _, arguments = image.tile[0]
@@ -84,10 +85,7 @@ def _declared_white(image: ImageFile.ImageFile) -> int:
 
 def _load_with_opencv(image: ImageFile.ImageFile, white: int) -> DeepImage:
     """Decode samples of more than 8 bits as they are stored. For colour, Pillow would keep only the high bytes."""
-    content = _content(image)
-    orientation = _orientation(image) if image.format == "PNG" else 1  # OpenCV turns a TIFF upright itself.
-    stored = _turn(_decode_with_opencv(content, opencv().IMREAD_UNCHANGED), orientation)
-    stored = np.atleast_3d(stored)
+    stored = np.atleast_3d(_decode_with_opencv(_content(image), opencv().IMREAD_UNCHANGED))
     alpha = stored[..., 3] if image.has_transparency_data else None
     premultiplied = _tiff_tag(image, ExifTags.Base.ExtraSamples) == (1,)
     return DeepImage(stored[..., 2::-1], white, alpha, premultiplied, image.info.get("icc_profile"))
@@ -112,8 +110,11 @@ def _is_boolean_array(image: Image.Image) -> bool:
     return software.startswith("tifffile") or description.startswith('{"shape":')
 
 
-def load(image: ImageFile.ImageFile, name: object) -> Image.Image | DeepImage:
-    """Decode an opened image's pixels with all their bits, and turn them upright."""
+def load_deep_colour(image: ImageFile.ImageFile, name: object) -> DeepImage | None:
+    """Decode an image whose samples Pillow would cut to 8 bits, or return None if Pillow can load it.
+
+    The image must not have been loaded yet. As in Pillow, a TIFF comes upright, and a PNG as it is stored.
+    """
     white = _declared_white(image)
     if white > 255 and _tiff_tag(image, ExifTags.Base.PhotometricInterpretation) == 0 and image.mode != "F":
         raise InputError(f"{name} is a 16-bit TIFF with 0 as white, which cannot be read. Save it as PNG.")
@@ -122,6 +123,16 @@ def load(image: ImageFile.ImageFile, name: object) -> Image.Image | DeepImage:
         if _tiff_tag(image, ExifTags.Base.PlanarConfiguration) != 2:
             return _load_with_opencv(image, white)
         _load_planar_tiff(image, name)
+    return None
+
+
+def load(image: ImageFile.ImageFile, name: object) -> Image.Image | DeepImage:
+    """Decode an opened image's pixels with all their bits, and turn them upright."""
+    white = _declared_white(image)
+    if deep := load_deep_colour(image, name):
+        orientation = _orientation(image) if image.format == "PNG" else 1
+        alpha = None if deep.alpha is None else _turn(deep.alpha, orientation)
+        return deep._replace(samples=_turn(deep.samples, orientation), alpha=alpha)
     image.load()  # This turns a TIFF upright, and drops its tag.
     loaded = Image.fromarray(~np.asarray(image)) if _is_boolean_array(image) else image
     if (orientation := _orientation(image)) in _UPRIGHT:

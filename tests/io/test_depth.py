@@ -1,5 +1,6 @@
 """Files with more than 8 bits a sample give the 8-bit picture, or a refusal that says how to get it."""
 
+import io
 import zlib
 
 import numpy as np
@@ -54,6 +55,18 @@ def test_fewer_bits_than_declared_are_refused_until_the_depth_is_stated(picture,
     with pytest.raises(InputError, match=r"deep\.\w+ declares 16 bits.*--bit-depth"):
         images.read_photo(file)
     assert_shows(file, picture, bits)
+
+
+@pytest.mark.parametrize("write", [png, tiff])
+def test_an_opened_pillow_image_keeps_its_low_bits_too(colour, write):
+    data = write(with_bits(colour, 10)).data
+    np.testing.assert_array_equal(images.to_rgb(Image.open(io.BytesIO(data)), "it", 10), colour)
+    with pytest.raises(InputError, match="--bit-depth"):
+        images.to_rgb(Image.open(io.BytesIO(data)), "it")
+
+
+def test_a_signed_tiff_has_fifteen_bits(colour):
+    assert_shows(tiff(with_bits(colour[..., 0], 15).astype(np.int16)), colour[..., 0])
 
 
 @given(st.integers(0, 65535))

@@ -64,7 +64,7 @@ def install_engines(
     if gpu is None or not selection.gpu_count():
         raise DeviceError(
             "An engine is built on its GPU, and none is available. Build on that machine or, with TensorRT-RTX, "
-            "name its kind, as in --target sm86."
+            "name its architecture, as in --target sm86."
         )
     cuda = selection.open_gpu(gpu)
     with cuda.working():
