@@ -70,11 +70,11 @@ def stream(
         LostFramesError: Frames could not be decoded, or the file is cut short. The generator raises this only after its
             last result.
     """
+    if pipeline.stages.takes_whole_group:
+        raise InputError(f"{pipeline.model} takes a whole group, not a stream. Use a model's name or a bundle.")
     source = VideoSource.parse(source)
     if limit is not None and not (isinstance(limit, int) and limit >= 1):
         raise InputError(f"The limit is {limit!r}; expected 1 or more frames, or None.")
-    if pipeline.stages.takes_whole_group:
-        raise InputError(f"{pipeline.model} takes a whole group, not a stream. Use a model's name or a bundle.")
     if isinstance(state, GroupState):
         state.check(pipeline.stages.method)
     elif state is not None or pipeline.stages.method.grouping is not None:

@@ -141,7 +141,7 @@ def test_it_neither_fits_nor_streams(pipeline):
     with pytest.raises(InputError, match="gives no state"):
         pipeline.fit(frames_of([1, 2]))
     with pytest.raises(InputError, match="not a stream"):
-        video.stream(pipeline, "videotestsrc ! videoconvert", None)
+        video.stream(pipeline, "clip.mp4", None)
 
 
 @pytest.mark.parametrize(
