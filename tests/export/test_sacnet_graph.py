@@ -31,28 +31,22 @@ ONLY_VALUES = {
 
 @pytest.fixture(scope="module")
 def captured(golden_checkpoint):
-    """Each depth is traced once, for both forms of the recurrence."""
+    """The authors' depth, traced once. ResNet-50 has the same operators, and the tests of training export it."""
     example = {"image": torch.zeros(2, 400, 400, 3, dtype=torch.uint8)}
-    models = {}
-
-    def copy(depth):
-        if depth not in models:
-            models[depth] = capture(golden_network(golden_checkpoint(f"sacnet_{depth}")), example, ["logits"])
-        return rewrite(models[depth])
-
-    return copy
+    model = capture(golden_network(golden_checkpoint("sacnet_101")), example, ["logits"])
+    return lambda: rewrite(model)
 
 
-@pytest.mark.parametrize(("depth", "unrolled"), [(50, False), (50, True), (101, False), (101, True)])
-def test_both_precisions_give_the_golden_map(shared, captured, depth, unrolled):
-    model = rewrite(captured(depth), ExpandRecurrence(unrolled))
-    image, expected = golden_input(shared), golden_map(shared, depth)
+@pytest.mark.parametrize("unrolled", [False, True])
+def test_both_precisions_give_the_golden_map(shared, captured, unrolled):
+    model = rewrite(captured(), ExpandRecurrence(unrolled))
+    image, expected = golden_input(shared), golden_map(shared, 101)
     assert_same_maps(run(model, image=image)[0], expected)
     assert_same_maps(run(emulate_half(to_half(model)), image=image)[0], expected, half=True)
 
 
 def test_fp16_holds_on_white_and_black_with_sums_that_pass_its_range(captured):
-    model = captured(50)
+    model = captured()
     weights = {weight.name: weight for weight in model.graph.initializer}
     recurrences = [node for node in model.graph.node if node.domain == RECURRENCE_DOMAIN]
 
@@ -76,7 +70,7 @@ def test_fp16_holds_on_white_and_black_with_sums_that_pass_its_range(captured):
 
 def test_tensorrt_builds_the_fp16_graph_from_what_its_oldest_release_parses(captured):
     pytest.importorskip("tensorrt_rtx")
-    model = to_half(rewrite(captured(50), ExpandRecurrence(unrolled=False)))
+    model = to_half(rewrite(captured(), ExpandRecurrence(unrolled=False)))
     scans = [node for node in model.graph.node if node.op_type == "Scan"]
     assert [[attribute.name for attribute in node.attribute] for node in scans] == [["body", "num_scan_inputs"]] * 2
     nodes = [*model.graph.node, *(inner for node in scans for inner in node.attribute[0].g.node)]
