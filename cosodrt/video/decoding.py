@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
-from typing import Any
+from pathlib import Path
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from cosodrt import images
+from cosodrt.video import probing
 from cosodrt.video.demuxing import Demuxer, pyav
 from cosodrt.video.frames import DecodedFrame, LostFrames, plausible_rate
 from cosodrt.video.sources import VideoSource
@@ -14,9 +16,6 @@ from cosodrt.video.timeline import Timeline
 
 # This makes FFmpeg read an AVI file by its index. Otherwise it silently skips a frame with a damaged header.
 _CONTAINER_OPTIONS = {"fflags": "+sortdts"}
-# Most decoders flag a frame in which they concealed errors. The Motion JPEG decoder does not, but it can be told to
-# fail.
-_DECODER_OPTIONS = {"mjpeg": {"err_detect": "explode"}}
 
 
 def upright(pixels: np.ndarray, matrix: np.ndarray | None) -> np.ndarray:
@@ -47,6 +46,9 @@ class VideoFile:
         self._matrix: np.ndarray | None = None
         self._corrupt_pts: set[int] = set()
         """The timestamps of the frames that the decoder could not finish, but does not flag as corrupt."""
+        self._lacks_key_frame = False
+        """Whether the decoder makes up the picture that the frames build on, because the first key frame is missing."""
+        self._is_cut_off = False
 
     def __enter__(self) -> "VideoFile":
         av = self._av
@@ -59,22 +61,24 @@ class VideoFile:
                 container = av.open(str(self._source.address), container_options=_CONTAINER_OPTIONS)
             except av.FFmpegError as error:
                 raise self._source.failure(f"cannot be opened ({error.strerror})") from error
-            self._start(stack.enter_context(container), log)
+            stack.enter_context(container)
+            path = Path(container.name)
+            self._start(container, log, stack.enter_context(path.open("rb")) if path.is_file() else None)
             self._close = stack.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._close.close()
 
-    def _start(self, container: Any, log: list[tuple[int, str, str]]) -> None:
+    def _start(self, container: Any, log: list[tuple[int, str, str]], file: BinaryIO | None) -> None:
         stream = self._stream = container.streams.best("video")
         cover_art = self._av.stream.Disposition.attached_pic
         if stream is None or stream.codec_context is None or stream.disposition & cover_art:
             raise self._source.failure("has no picture that can be decoded")
         decoder = self._decoder = stream.codec_context
         decoder.thread_count = 1  # On several threads, FFmpeg reports an error packets late, or misses the damage.
-        decoder.options = dict(_DECODER_OPTIONS.get(decoder.name, {}))
-        self._demuxer = Demuxer(container, stream, log)
+        decoder.options = dict(probing.DECODER_OPTIONS.get(decoder.name, {}))
+        self._demuxer = Demuxer(container, stream, log, file)
         self.rate = plausible_rate(stream.guessed_rate or decoder.framerate)
         start = self._seconds(stream.start_time) if self._demuxer.has_pts else None
         self._timeline = Timeline(1 / self.rate, start)
@@ -92,22 +96,47 @@ class VideoFile:
             return self._decoder.decode(packet)
         except self._av.FFmpegError:
             self._timeline.damaged = True
-            if not has_time:
+            if not has_time and not self._demuxer.decoder_logged_corruption():
                 self._timeline.note_failed_packet_without_time()
             return []
 
+    def _look_for_unflagged_damage(self, packet: Any, is_first: bool) -> None:
+        """Note the damage for which the decoder, given `packet`, neither raised an error nor flagged a frame."""
+        demuxer = self._demuxer
+        gave_up = demuxer.decoder_logged_corruption()
+        if packet.is_keyframe:
+            self._lacks_key_frame = False
+        elif is_first:
+            self._lacks_key_frame = demuxer.decoder_missed_key_frame()
+        is_wiped = probing.is_partly_wiped(self._decoder.name, packet, demuxer.has_start_codes)
+        if gave_up or is_wiped or self._lacks_key_frame:
+            self._timeline.damaged = True
+            if packet.pts is not None:
+                self._corrupt_pts.add(packet.pts)
+        if gave_up and not demuxer.has_pts:
+            self._timeline.note_doubtful_packet(packet.pts)
+
     def _frames(self) -> Iterator[Any]:
-        timeline = self._timeline
-        for number, packet in enumerate(self._demuxer.packets()):
+        demuxer, timeline = self._demuxer, self._timeline
+        ending = probing.HevcEnding() if self._decoder.name == "hevc" and demuxer.has_start_codes else None
+        last_pts = None
+        for number, packet in enumerate(demuxer.packets()):
             starts_midway = number == 0 and not packet.is_keyframe
-            timeline.may_have_gaps = self._demuxer.may_have_skipped
+            timeline.may_have_gaps = demuxer.may_have_skipped
             timeline.damaged |= timeline.may_have_gaps or packet.is_corrupt or starts_midway
-            if not self._demuxer.has_pts:
+            if number == 0 and timeline.may_have_gaps and demuxer.counts_from_zero:
+                timeline.start = 0.0
+            if not demuxer.has_pts:
                 packet.pts = number  # The decoder copies this to the frame, which links the frame to its packet.
             frames = self._decode(packet)
-            if packet.pts is not None and self._demuxer.decoder_logged_corruption():
-                self._corrupt_pts.add(packet.pts)
+            self._look_for_unflagged_damage(packet, number == 0)
+            if ending:
+                ending.add(bytes(packet))
+            last_pts = packet.pts
             yield from frames
+        self._is_cut_off = ending is not None and ending.is_cut_off()
+        if self._is_cut_off and last_pts is not None:
+            self._corrupt_pts.add(last_pts)
         yield from self._decode(None)
 
     def _pixels(self, frame: Any) -> np.ndarray:
@@ -129,13 +158,14 @@ class VideoFile:
             is_corrupt = frame.is_corrupt or frame.pts in self._corrupt_pts
             timeline.damaged |= is_corrupt
             ticks = frame.pts if demuxer.has_pts else frame.dts if demuxer.has_timestamps else None
-            if (position := timeline.locate(self._seconds(ticks))) is None:
+            packet_number = None if demuxer.has_pts else frame.pts
+            if (position := timeline.locate(self._seconds(ticks), packet_number)) is None:
                 continue
             if lost := position.lost_before + is_corrupt:
                 yield LostFrames(position.number - position.lost_before, lost)
             if not is_corrupt:
                 yield DecodedFrame(position.number, position.time, self._pixels(frame))
-        if demuxer.is_cut_short(1 / self.rate):
+        if self._is_cut_off or demuxer.is_cut_short(1 / self.rate):
             yield LostFrames(timeline.count, None)
         elif lost := timeline.lost_at_end():
             yield LostFrames(timeline.count, lost)

@@ -3,10 +3,10 @@
 import collections
 import re
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from cosodrt.system import extras
+from cosodrt.video import structure
 
 _MP4 = "mov,mp4,m4a,3gp,3g2,mj2"
 # These containers state their duration. For most others, FFmpeg only estimates it.
@@ -15,7 +15,8 @@ _TRANSPORT_PACKET_BYTES = (188, 192, 204)
 _CUT_SHORT = re.compile("ended prematurely|partial file")
 # The HEVC decoder gives only this warning when it cannot decode a slice. The NAL unit types of slices are below 32.
 _UNDECODABLE_SLICE = re.compile(r"undecodable NALU: ([12]?\d|3[01])\b")
-_OGG_PAGE, _OGG_LAST_PAGE_FLAG, _OGG_MOST_PAGE_BYTES = b"OggS\0", 4, 65307
+# The decoders of MPEG-1 to MPEG-4, H.263 and WMV log this, and then build their frames on a grey picture.
+_NO_KEY_FRAME = "first frame is no keyframe"
 _SLACK_FRAMES = 1.5  # Headers round their lengths, and not every packet says how long it lasts.
 
 
@@ -24,20 +25,16 @@ def pyav() -> Any:
     return extras.require("av", "video", "Reading or writing a video file")
 
 
-def _has_last_ogg_page(path: Path, size: int) -> bool:
-    """Tell whether an Ogg file ends in the page that is flagged as its last. FFmpeg does not report its absence."""
-    with path.open("rb") as file:
-        file.seek(max(0, size - _OGG_MOST_PAGE_BYTES))
-        _, found, page = file.read().rpartition(_OGG_PAGE)
-    return bool(found and page and page[0] & _OGG_LAST_PAGE_FLAG)
-
-
 class Demuxer:
-    """Reads one video stream of an open container. `log` is the list in which FFmpeg's messages arrive."""
+    """Reads one video stream of an open container.
 
-    def __init__(self, container: Any, stream: Any, log: list[tuple[int, str, str]]) -> None:
+    `log` is the list in which FFmpeg's messages arrive. `file` is the container's file, opened a second time, or None
+    if it can be read only once, as a pipe can.
+    """
+
+    def __init__(self, container: Any, stream: Any, log: list[tuple[int, str, str]], file: BinaryIO | None) -> None:
         self._av, self._container, self._stream, self._log = pyav(), container, stream, log
-        self._format = container.format.name
+        self._format, self._file = container.format.name, file
         self.has_timestamps = not container.format.flags & self._av.format.Flags.no_timestamps.value
         """Whether the packets have timestamps. Those of an elementary stream, such as raw H.264, have none."""
         self.has_pts = self.has_timestamps and self._format != "avi"
@@ -47,6 +44,13 @@ class Demuxer:
 
         For MXF it always may, because its demuxer skips damage silently, and an intact file has no gaps.
         """
+        self.counts_from_zero = self._format == "asf"
+        """Whether the timestamps start at 0, so that they show how many frames were skipped before the first."""
+        self.has_start_codes = self._format in ("h264", "hevc", "mpegts", "mpeg")
+        """Whether a frame simply runs up to the next start code, so that nothing says how long it should be."""
+        self._asf_packets = structure.asf_packets(file) if file and self._format == "asf" else range(0)
+        """The positions of the packets that have not been checked yet."""
+        self._stated_bytes = self._asf_packets.stop
         self._can_be_joined = bool(container.format.flags & self._av.format.Flags.ts_discont.value)
         self._ended_early = False
         self._decoder_failures = collections.deque([False, False], maxlen=2)
@@ -58,12 +62,24 @@ class Demuxer:
     def _note_damage(self) -> None:
         self.may_have_skipped = self._format not in (_MP4, "avi")  # These two are read by their index.
 
+    def _look_for_wiped_packets(self, up_to_byte: int) -> None:
+        """Note the container's packets that zeros have replaced, which the ASF demuxer skips silently."""
+        unchecked = self._asf_packets
+        reached = range(unchecked.start, min(unchecked.stop, up_to_byte + 1), unchecked.step)
+        self._asf_packets = unchecked[len(reached) :]
+        if self._file and structure.has_wiped_asf_packet(self._file, reached):
+            self._note_damage()
+
     def _errors_from(self, component: str) -> list[str]:
         return [message for level, name, message in self._log if name == component and level <= self._av.logging.ERROR]
 
     def decoder_logged_corruption(self) -> bool:
         """Tell whether the decoder has logged an undecodable slice since the last packet was yielded."""
         return any(_UNDECODABLE_SLICE.search(message) for _, _, message in self._log)
+
+    def decoder_missed_key_frame(self) -> bool:
+        """Tell whether the decoder has logged, since the last packet was yielded, that it had no key frame."""
+        return any(_NO_KEY_FRAME in message for _, _, message in self._log)
 
     def _read_log(self) -> None:
         """Note the errors that the demuxer has logged, and clear the log.
@@ -102,11 +118,13 @@ class Demuxer:
                 if is_picture:
                     if packet.is_corrupt:
                         self._note_damage()
+                    self._look_for_wiped_packets(packet.pos or 0)
                     self._end_byte, self._last_size = (packet.pos or 0) + packet.size, packet.size
                     self._keep_times_rising(packet)
                     yield packet
                     errors = self._errors_from(self._stream.codec_context.name)
                     self._decoder_failures.append(bool(errors) or self.decoder_logged_corruption())
+            self._look_for_wiped_packets(self._container.size or 0)
         except self._av.FFmpegError:
             self._ended_early = True
 
@@ -114,20 +132,26 @@ class Demuxer:
         """Tell whether the file should have gone on after its last packet. `period` is the seconds between frames."""
         container, stream = self._container, self._stream
         size = max(container.size or 0, 0)  # A pipe has no size.
-        if self._ended_early:
+        if self._ended_early or size < self._stated_bytes:
             return True
         if self._format == _MP4:
             return self._count < len(stream.index_entries)
         if self._format in ("avi", "ivf"):  # The header counts ticks, which may be shorter than frames.
-            missing = (stream.frames - (self._last_dts or 0) - 1) * float(stream.time_base)
-            return bool(size) and missing > period / 2
+            ticks_left = stream.frames - (self._last_dts or 0)
+            if not size or ticks_left * float(stream.time_base) <= _SLACK_FRAMES * period:
+                return False
+            if self._format == "avi" and self._file:  # The last frame may be shown for longer than the others.
+                return ticks_left > 1 + structure.count_empty_avi_frames(self._file, self._end_byte, stream.index)
+            return True
         if self._format == "mpegts":
             return all(size % length for length in _TRANSPORT_PACKET_BYTES)
         if self._format == "dv":  # All its frames have one size.
             return size % self._last_size > 0
         if self._format == "yuv4mpegpipe":  # Bytes after its last frame belong to one that was cut off.
             return self._end_byte < size
-        if self._format == "ogg" and size and not _has_last_ogg_page(Path(container.name), size):
+        if self._format == "ogg" and self._file and not structure.has_last_ogg_page(self._file):
+            return True
+        if self._format == "gif" and self._file and structure.ends_before_gif_trailer(self._file):
             return True
         if self._format in _FORMATS_WITH_DURATION and container.duration and self.may_have_skipped:
             # Without damage, a length beyond the last packet only means that the last frame is shown for long.

@@ -54,12 +54,16 @@ class OverlayVideo:
     """Saves the frames as a video in which the object is tinted and has a box around it.
 
     Use it in a `with` block. Even if the block raises, the frames written so far become a playable video at `path`.
+
+    An earlier overlay at `path` is replaced if it was made from the same input paths, has not been renamed, and neither
+    run is live. Any other file that is not empty needs `overwrite`. The replacement happens when the block ends, and
+    only if at least one frame was written and no write failed.
     """
 
     def __init__(
         self, path: PathLike, inputs: Iterable[PathLike], *, live: bool = False, overwrite: bool = False
     ) -> None:
-        """Check that the file may be written. It may replace an overlay that was made from the same `inputs`.
+        """Check that the file may be written.
 
         Args:
             path: The name of an .mp4 or .mov file.

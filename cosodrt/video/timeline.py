@@ -22,10 +22,12 @@ class Timeline:
 
     def __init__(self, period: float, start: float | None) -> None:
         """Start a timeline. `period` is the usual time between frames, and `start` the first timestamp, if known."""
-        self._period, self._start = period, start
+        self._period, self.start = period, start
         self._expected: list[float] = []
         self._given_up: set[float] = set()
         self._failed_without_time = 0
+        self._doubtful_packets: set[int] = set()
+        self._given_up_packets: set[int] = set()
         self._last_time: float | None = None
         self._rate_varies = False
         self.damaged = False
@@ -43,6 +45,20 @@ class Timeline:
         """Note that a packet without a timestamp could not be decoded, which counts as one lost frame."""
         self._failed_without_time += 1
 
+    def note_doubtful_packet(self, number: int) -> None:
+        """Note that the decoder complained of a packet without a timestamp, which may still give a frame.
+
+        It counts as one lost frame if the frame of a later packet comes out first, or if the file ends.
+        """
+        self._doubtful_packets.add(number)
+
+    def _take_overdue_packets(self, number: int) -> int:
+        """Count the doubtful packets that went in before the one with this number, and have given no frame."""
+        overdue = {earlier for earlier in self._doubtful_packets if earlier < number}
+        self._doubtful_packets -= {*overdue, number}
+        self._given_up_packets |= overdue
+        return len(overdue)
+
     def _take_overdue(self, time: float) -> int:
         """Count the lost frames among those that should have come before the one at `time`."""
         overdue = 0
@@ -52,22 +68,24 @@ class Timeline:
                 overdue += 1
         return overdue
 
-    def locate(self, time: float | None) -> FramePosition | None:
+    def locate(self, time: float | None, packet_number: int | None = None) -> FramePosition | None:
         """Return the position of the next decoded frame. `time` is its timestamp, if the file has one for it.
 
+        `packet_number` is the number of the packet that held it, in a file without presentation timestamps.
         Damage can put frames out of order. The result is None for a frame that arrives after it was counted as lost.
         """
-        if time in self._given_up:
+        if time in self._given_up or packet_number in self._given_up_packets:
             return None
         lost = self._failed_without_time + (0 if time is None else self._take_overdue(time))
+        lost += 0 if packet_number is None else self._take_overdue_packets(packet_number)
         self._failed_without_time = 0
         previous = -self._period if self._last_time is None else self._last_time
         seconds = previous + (lost + 1) * self._period
         if time is not None:
-            if self._start is None:
-                self._start = time - seconds
-            if time - self._start > max(previous, 0):
-                seconds = time - self._start
+            if self.start is None:
+                self.start = time - seconds
+            if time - self.start > max(previous, 0):
+                seconds = time - self.start
             gap = round((seconds - previous) / self._period) - 1
             if self.may_have_gaps and not (self._rate_varies and lost):
                 lost = max(gap, lost)
@@ -79,4 +97,4 @@ class Timeline:
 
     def lost_at_end(self) -> int:
         """Return how many frames are missing after the last one that was decoded."""
-        return self._failed_without_time + (len(self._expected) if self.damaged else 0)
+        return self._failed_without_time + len(self._doubtful_packets) + (len(self._expected) if self.damaged else 0)
