@@ -43,6 +43,25 @@ def require_pytorch(feature: str) -> None:
         extras.require(module, "export", feature)
 
 
+def make_bundle(
+    recipe: Recipe, folder: Path, precision: ExportPrecision, scan: Literal["scan", "unrolled"] = "scan"
+) -> Bundle:
+    """Write the recipe's bundle: from the model's template if that fits, and otherwise by exporting from PyTorch."""
+    if recipe.fits_template:
+        for module in ("onnx", "onnx_ir") if precision == "fp16" else ("onnx",):
+            extras.require(module, "hub", f"Making the bundle of {recipe.model.name}")
+        from cosodrt.export.template import fill_template
+
+        return fill_template(recipe, folder, precision)
+    require_pytorch(
+        f"Only a ready bundle, or {registry.DEFAULT} with its default size, weights and backbone, runs without "
+        f"PyTorch. Exporting {recipe.model.name} with these options"
+    )
+    from cosodrt.export.exporter import export
+
+    return export(recipe, folder, precision, scan)
+
+
 def _cached(key: str, title: str, build: bool, make: Callable[[Path], Bundle]) -> Bundle:
     """Return the bundle called `key` in the user's cache. On first use, `make` writes it, and messages say `title`."""
     folder = cache.root() / "bundles" / key
@@ -66,14 +85,8 @@ def _cached(key: str, title: str, build: bool, make: Callable[[Path], Bundle]) -
 
 def cached_bundle(recipe: Recipe, precision: ExportPrecision, build: bool = True) -> Bundle:
     """Return the recipe's bundle from the user's cache, into which it is exported on first use."""
-
-    def make(folder: Path) -> Bundle:
-        require_pytorch(f"Exporting {recipe.model.name} (a ready bundle does not need this)")
-        from cosodrt.export.exporter import export
-
-        return export(recipe, folder, precision)
-
-    return _cached(recipe.cache_name(precision), recipe.model.name, build, make)
+    key = recipe.cache_name(precision)
+    return _cached(key, recipe.model.name, build, lambda folder: make_bundle(recipe, folder, precision))
 
 
 def _bundle_of_file(path: Path, size: Size | None, precision: str | None, output: str | None, build: bool) -> Bundle:
@@ -82,7 +95,7 @@ def _bundle_of_file(path: Path, size: Size | None, precision: str | None, output
 
     def make(folder: Path) -> Bundle:
         for module in ("onnx", "onnx_ir"):
-            extras.require(module, "cpu", f"Reading {path}")
+            extras.require(module, "hub", f"Reading {path}")
         from cosodrt.export.group_file import convert
 
         return convert(path, digest, folder, size, precision, output)
@@ -179,7 +192,7 @@ def load(
     build: bool = True,
     trust_engines: bool = False,
 ) -> Pipeline:
-    """Get a model ready to run. The first use of a name exports it and builds its engines, into the cache.
+    """Get a model ready to run. The first use of a name makes its bundle and its engines, in the cache.
 
     Args:
         model: A model's name, a bundle's folder, or a group model as one ONNX file. By default `coeg-dino`, or the

@@ -41,7 +41,7 @@ def _export_standalone(
 ) -> dict[str, object]:
     """Write a standalone file, and return the facts about it. Whatever can be refused is refused before the export."""
     from cosodrt import loading
-    from cosodrt.export import exporter, standalone
+    from cosodrt.export import standalone
     from cosodrt.io import cache, ownership
     from cosodrt.runtime.state import GroupState
 
@@ -53,7 +53,7 @@ def _export_standalone(
         if scan == "scan":
             bundle = loading.cached_bundle(recipe, precision)
         else:  # The cache holds only the usual form of the recurrence.
-            bundle = exporter.export(recipe, Path(scratch, "bundle"), precision, scan)
+            bundle = loading.make_bundle(recipe, Path(scratch, "bundle"), precision, scan)
         outputs = standalone.export(bundle, out, state, overwrite)
     name, size = bundle.manifest.model, bundle.manifest.size
     batch = "Each frame is marked on its own" if state or not recipe.model.grouping else "The batch is the group"
@@ -109,26 +109,26 @@ def export(
     """
     import msgspec
 
-    from cosodrt.loading import require_pytorch
+    from cosodrt.loading import make_bundle, require_pytorch
     from cosodrt.models.recipe import Recipe
+    from cosodrt.system import extras
 
     if standalone and (ranking or crf):
         raise InputError("A standalone file can hold neither ranking nor the CRF. Leave --ranking and --crf out.")
     if not standalone and (state or overwrite):
         raise InputError("--state and --overwrite are for a standalone file. Add --standalone, or leave them out.")
     recipe = Recipe.choose(model, weights, backbone, size, custom_backbone).refined(ranking, crf)
-    require_pytorch("Exporting")
     if standalone:
+        require_pytorch("Writing a standalone file")
         with _unwinding_on_sigterm(), console.progress(f"Exporting {recipe.model.name}", None):
             facts = _export_standalone(recipe, out, precision, scan, state, overwrite)
         if as_json:
             console.print_json(facts)
         return
-    from cosodrt.export import exporter
-
     with _unwinding_on_sigterm(), console.progress(f"Exporting {recipe.model.name}", None):
-        manifest = exporter.export(recipe, out, precision, scan).manifest
+        manifest = make_bundle(recipe, out, precision, scan).manifest
     height, width = manifest.size
-    console.say(f"Wrote {out}: {manifest.model} at {height}x{width} in {precision}. Its graphs match PyTorch.")
+    checked = " Its graphs match PyTorch." if extras.installed("onnxruntime") else ""
+    console.say(f"Wrote {out}: {manifest.model} at {height}x{width} in {precision}.{checked}")
     if as_json:
         console.print_json(msgspec.to_builtins(manifest))
