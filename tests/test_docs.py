@@ -24,7 +24,7 @@ PAGES = {
 ONLY_PARSED = re.compile(r"build-engine (?!.*--target)|stream (0|--model)|--ray|--port|^(doctor|bench)|DUTS")
 # These examples need a server or the authors' weights, so only their imports from cosodrt are run.
 ONLY_IMPORTED = re.compile(r"tritonclient|\.caffemodel")
-QUICKER = {"export": ["--size", "56"], "train": ["--size", "56", "--epochs", "1"]}
+QUICKER = {"train": ["--size", "56", "--epochs", "1"]}
 
 
 def blocks(page, language):

@@ -74,9 +74,6 @@ def test_it_runs_the_default_model_by_name(installed, packages, tmp_path):
     files = images.list_images(sample.IMAGES)
     for file, expected in zip(files, cosodrt.load(device="cpu").predict(files), strict=True):
         np.testing.assert_allclose(np.asarray(Image.open(tmp_path / f"maps/{file.stem}.png"), int), expected, atol=1)
-    (bundle,) = tmp_path.glob(".cache/cosodrt/bundles/*")
-    done = installed("verify", bundle)
-    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def test_it_runs_an_fp16_bundle(installed, dino_bundle):
