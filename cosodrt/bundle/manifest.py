@@ -192,6 +192,11 @@ class Manifest(Method, frozen=True, kw_only=True):
             raise ValueError("it does not fit together: it needs a source of weights, and networks of its size")
 
     @property
+    def takes_whole_group(self) -> bool:
+        """Whether one network is the whole model, as in the bundle of a user's ONNX file."""
+        return any(network.stage is Stage.GROUP for network in self.networks.values())
+
+    @property
     def roles(self) -> dict[str, Role]:
         """The role of every tensor of the networks, by its name."""
         return roles_of(network.signature for network in self.networks.values())

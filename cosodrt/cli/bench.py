@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 
 _CASES = "What to time"
 _FEWEST_TO_FIT = 5
-_SHORTEST_ENGINE = 2  # A group model's engine is checked on two images.
 _HEADER = (
     "model",
     "back end",
@@ -59,7 +58,7 @@ def _peer_loading(peer: Path, ours: options.Loading, backends: list[str], group:
         raise group_too_large(group, ours.max_batch)
     open_model(peer, None, ours.precision, ours.map_output, ours.build)
     shared = ("map_output", "device", "precision", "threads", "bit_depth", "build", "trust_engines")
-    longest = ours.max_batch or max(group, _SHORTEST_ENGINE)
+    longest = ours.max_batch or group
     return options.Loading(str(peer.absolute()), max_batch=longest, **{name: getattr(ours, name) for name in shared})
 
 

@@ -57,10 +57,13 @@ def build_engine(
     The engines are written into the bundle, and their paths are printed. The bundle of an ONNX file is in the cache.
     """
     from cosodrt.loading import open_model
+    from cosodrt.models.registry import MODELS
     from cosodrt.runtime.backends.tensorrt.loading import install_engines
 
     if (path := bundle or model) is None or (bundle and model):
         raise InputError("Expected one bundle or ONNX file. Give it either as the argument or with --model.")
+    if str(path) in MODELS and not path.exists():
+        raise InputError(f"'{path}' is a model's name; expected a bundle. First run: cosodrt export {path} -o BUNDLE")
     opened = open_model(path, size, precision, map_output)
     with console.progress("Building", len(opened.manifest.networks)) as advance:
         paths = install_engines(opened, device, target, max_batch, workspace, advance)

@@ -57,6 +57,14 @@ def _presence(file: OnnxFile, frames: np.ndarray) -> np.ndarray:
     return values
 
 
+def _check_another_length(file: OnnxFile, outputs: list[str]) -> None:
+    """Refuse a model that declares a dynamic batch, but whose tracing fixed it at the length of our sample."""
+    frames = sample_frames(file.size, _SAMPLE_FRAMES + 1)
+    file.maps(frames, outputs[0])
+    if PRESENCE in outputs:
+        _presence(file, frames)
+
+
 def _precision_of(model: onnx.ModelProto) -> Precision:
     """Return the lowest precision in which a model computes, going by its weights and operators."""
     types = {weight.data_type for weight in model.graph.initializer}
@@ -94,6 +102,7 @@ def convert(
     if any(value.name == PRESENCE for value in file.outputs):
         kept.append(PRESENCE)
         reference[Role.PRESENCE] = _presence(file, frames)
+    _check_another_length(file, kept)
     signature = Signature(Stage.GROUP, named_after(Role.IMAGE), named_after(*list(reference)[1:]))
     tensors = {role.value: tensor for role, tensor in reference.items()}
 

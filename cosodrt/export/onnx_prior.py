@@ -7,6 +7,7 @@ from cosodrt.models.coegnet.onnx_prior import OnnxPrior
 from cosodrt.models.onnx_file import EPSILON
 from cosodrt.passes.conventions import OPSET
 from cosodrt.passes.editing import rewrite
+from cosodrt.passes.rename import Prefix
 from cosodrt.passes.tensor_types import ForgetTypes
 from cosodrt.passes.wrap_prior import WrapPrior
 
@@ -14,11 +15,12 @@ from cosodrt.passes.wrap_prior import WrapPrior
 def convert(prior: OnnxPrior) -> onnx.ModelProto:
     """Return the user's model at the bundle's opset, with names that cannot clash with those that `wrap` adds."""
     try:
-        return onnx.compose.add_prefix(onnx.version_converter.convert_version(prior.model, OPSET), "user/")
+        converted = onnx.version_converter.convert_version(prior.model, OPSET)
     except Exception as error:  # The converter's C++ assertions arrive as several types.
         raise WeightsError(
             f"{prior.path} cannot be converted to opset {OPSET} ({first_line(error)}). Export it with opset {OPSET}."
         ) from error
+    return rewrite(converted, Prefix("user/"))
 
 
 def wrap(model: onnx.ModelProto, prior: OnnxPrior) -> onnx.ModelProto:

@@ -156,7 +156,8 @@ class Recipe:
     def cache_name(self, precision: str) -> str:
         """Return a name for the cached bundle, which changes with anything that would change the bundle."""
         hashes = [source.sha256 for source in self.sources.values()]
-        parts: tuple[object, ...] = (__version__, FORMAT, self.model.grouping, self.model.refinement, self.size, hashes)
+        size = None if self.fits_template else self.size  # Stating the template's own size changes nothing.
+        parts: tuple[object, ...] = (__version__, FORMAT, self.model.grouping, self.model.refinement, size, hashes)
         if self.backbone and not self._is_published(self.sources["backbone"]):
             parts += (self.custom_backbone,)  # A bundle made without the check must not answer a request with it.
         return f"{self.model.name}-{precision}-{hashlib.sha256(repr(parts).encode()).hexdigest()[:16]}"

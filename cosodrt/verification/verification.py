@@ -13,7 +13,7 @@ from cosodrt.batch.groups import Group
 from cosodrt.bundle.contract import Role
 from cosodrt.bundle.folder import Bundle
 from cosodrt.bundle.manifest import Method
-from cosodrt.errors import NumericalError
+from cosodrt.errors import InputError, NumericalError
 from cosodrt.loading import load, require_pytorch
 from cosodrt.masks import pair_by_stem
 from cosodrt.models.recipe import Recipe
@@ -32,7 +32,12 @@ Advance = Callable[[float], None]
 
 
 def method_of(bundle: Bundle, ranking: bool | None = None, crf: bool | None = None) -> Method:
-    """Return the bundle's method, with a user's switches applied."""
+    """Return the method of a bundle that can be verified, with a user's switches applied."""
+    if bundle.manifest.takes_whole_group:
+        raise InputError(
+            f"{bundle.folder} was made from an ONNX file, and so has no PyTorch model to be compared with. "
+            "Give a bundle from `cosodrt export`."
+        )
     method = Method(**{name: getattr(bundle.manifest, name) for name in Method.__struct_fields__})
     return replace(method, refinement=method.refined(ranking, crf))
 

@@ -70,6 +70,27 @@ def test_an_engines_check_runs_the_stored_group_unchanged(pipeline, peer):
         check_reference(bundle, "model", other, pipeline.stages.device, "engine")
 
 
+def test_a_model_whose_tracing_fixed_the_group_at_two_is_refused(tmp_path):
+    nodes = "r = Gather <axis = 1> (x, c) two = Constant <value = int64[2] {0, 1}> () y = Gather <axis = 0> (r, two)"
+    with pytest.raises(cosodrt.CosodrtError, match=r"gives shape \[2, 1, 32, 32\] for an input of shape \[3,"):
+        cosodrt.load(saved(red_model(nodes=nodes), tmp_path / "two.onnx"), size=32, device="cpu")
+
+
+def test_a_model_that_fails_on_one_group_size_says_so(tmp_path):
+    nodes = "r = Gather <axis = 1> (x, c) i = Constant <value = int64[1] {1}> () s = Gather (r, i) y = Mul (r, s)"
+    pipeline = cosodrt.load(saved(red_model(nodes=nodes), tmp_path / "pairs.onnx"), size=32, device="cpu")
+    with pytest.raises(InputError, match="fails on a group of 1"):
+        pipeline.predict(frames_of([9]))
+
+
+def test_an_engine_fits_the_group_of_its_check_and_verify_refuses_the_bundle(cli, peer):
+    pytest.importorskip("tensorrt_rtx")
+    built = cli("build-engine", peer, "--map-output", "prior", "--target", "sm86", "--max-batch", 1)
+    assert (engine := Path(built.stdout.strip())).name.endswith("-b2.engine")
+    assert "has no PyTorch model" in cli("verify", engine.parents[1]).stderr
+    assert "cosodrt export coeg-dino -o" in cli("build-engine", "coeg-dino", "--target", "sm86").stderr
+
+
 def test_predict_takes_the_chosen_output(cli, peer, tmp_path):
     Image.fromarray(frames_of([200])[0]).resize((96, 70)).save(photo := tmp_path / "a.png")
     for output, level in (("green", 7), ("prior", 200)):

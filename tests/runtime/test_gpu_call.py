@@ -7,6 +7,7 @@ import collections
 import ctypes
 import shutil
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -23,6 +24,7 @@ from cosodrt.runtime.pipeline import Pipeline
 from cosodrt.runtime.stages import Stages
 from tests.export.graphs import parse
 from tests.export.group_models import PEER, frames_of, saved
+from tests.runtime.emulation import EmulatedDevice
 from tests.runtime.emulation.cupy import CuPy
 
 pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="running the kernels on the CPU needs g++")
@@ -152,8 +154,25 @@ def test_ranking_and_the_crf_are_part_of_the_graph(cupy, on_stand_in, slim, slim
     assert np.abs(np.array([saliency.get() for saliency in maps], int) - slim.predict(frames)).mean() < 0.05
 
 
-def test_the_crf_clears_little_memory_for_twenty_images(cupy):
-    """The kernels that clear only the occupied part of a table are left out, as that part depends on the images."""
+def bytes_cleared_by_kernels(cups):
+    """Run the CRF's kernels on the CPU. `clear` writes a float, and `release` a key, for each occupied vertex."""
+    launch, cleared = EmulatedDevice().operations._launch, []
+
+    def kernel(program, name):
+        def counted(grid, block, arguments):
+            if name in ("clear", "release"):
+                vertices = np.broadcast_to(arguments[1], grid[1]).sum()
+                cleared.append(int(vertices) * {"clear": 4, "release": 8}[name])
+            launch.kernel(program, name)(grid, block, arguments)
+
+        return counted
+
+    image = np.stack([downscale_frame(cup, (256, 256)) for cup in cups])
+    DenseCrf(replace(launch, kernel=kernel))(image, np.full(image.shape[:3], 0.4, np.float32), Crf())
+    return sum(cleared)
+
+
+def test_the_crf_clears_under_40_mb_for_twenty_images(cupy, cups):
     crf = DenseCrf(Launcher(cupy, lambda program, name: lambda *launch: None, lambda array: array.data.ptr))
     arguments = cupy.empty((20, 256, 256, 3), np.uint8), cupy.empty((20, 256, 256), np.float32), Crf()
     crf(*arguments)
@@ -162,4 +181,6 @@ def test_the_crf_clears_little_memory_for_twenty_images(cupy):
     written = collections.Counter()
     for name, _, nbytes in cupy.recording:
         written[name] += nbytes
-    assert 0 < written["zeros"] + written["ones"] + written["fill"] < 6e6
+    whole_arrays = written["zeros"] + written["ones"] + written["fill"]
+    occupied_slots = bytes_cleared_by_kernels(cups) * 20 / len(cups)
+    assert whole_arrays > 0 and occupied_slots > 0 and whole_arrays + occupied_slots < 40e6

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from cosodrt.bundle.contract import Stage
 from cosodrt.bundle.folder import Bundle
 from cosodrt.bundle.manifest import Network
-from cosodrt.errors import BundleError, DeviceError, first_line
+from cosodrt.errors import BundleError, DeviceError, InputError, first_line
 from cosodrt.passes.at_load import widened, with_constant_sizes
 from cosodrt.runtime.backends.onnx_runtime import CUDA_PROVIDER, distributions
 from cosodrt.runtime.backends.onnx_runtime.sessions import CpuSession, open_session, require_onnxruntime
@@ -28,7 +29,15 @@ class CpuRunner(Runner):
     def run(self, inputs: Mapping[str, Array]) -> Tensors:
         feed = {name: np.ascontiguousarray(inputs[name], dtype) for name, dtype in self._types.items()}
         names = list(self.signature.outputs)
-        return dict(zip(names, self._session.run(names, feed), strict=True))
+        try:
+            return dict(zip(names, self._session.run(names, feed), strict=True))
+        except Exception as error:  # ONNX Runtime's exceptions have no common base class.
+            if self.signature.stage is not Stage.GROUP:
+                raise
+            count = len(feed[self.signature.image])  # A user's model may fail on some group sizes only.
+            raise InputError(
+                f"The model fails on a group of {count} ({first_line(error)}). Export it again for any group size."
+            ) from error
 
 
 def _device_buffers(xp: Any, network: Network, inputs: Mapping[str, Array]) -> tuple[Tensors, Tensors]:

@@ -27,18 +27,27 @@ def engine_loader(engines: Engines, device: CudaDevice, scratch: Scratch) -> Loa
     )
 
 
+def _longest_batch(bundle: Bundle, max_batch: int | None) -> int:
+    """Return the batch to build for. An engine that takes whole groups must also fit the group of its check."""
+    batch = max_batch or default_batch(bundle.manifest.size)
+    if bundle.manifest.takes_whole_group:
+        return max(batch, *map(len, bundle.reference().values()))
+    return batch
+
+
 def engine_runners(
     bundle: Bundle, device: CudaDevice, max_batch: int | None, build: bool, trust: bool
 ) -> dict[str, EngineRunner]:
     """Load an engine for each network. With `build`, a missing one is built into the cache."""
     target = current_target(device)
-    settings = BuildSettings(max_batch or default_batch(bundle.manifest.size)) if build else None
+    batch = _longest_batch(bundle, max_batch)
+    settings, wanted = BuildSettings(batch) if build else None, max_batch and batch
     runners = {}
     with device.working():
         scratch = Scratch(device.xp)
         for name in bundle.manifest.networks:
             engines = Engines(bundle, name, target)
-            runners[name] = engines.obtain(engine_loader(engines, device, scratch), max_batch, settings, trust)
+            runners[name] = engines.obtain(engine_loader(engines, device, scratch), wanted, settings, trust)
     return runners
 
 
@@ -55,7 +64,7 @@ def install_engines(
     An engine for an absent GPU gets its check when it is first loaded.
     """
     size, names = bundle.manifest.size, bundle.manifest.networks
-    settings = BuildSettings(max_batch or default_batch(size), workspace, progress)
+    settings = BuildSettings(_longest_batch(bundle, max_batch), workspace, progress)
     check_batch(settings.max_batch, size)
     if architecture:
         absent, unloaded = Target.absent(library.load(rtx_only=True), architecture), Loader(len, None)
