@@ -69,7 +69,7 @@ def test_doctor_reports_real_libraries_and_real_faults(cli, shadow, tmp_path, mo
 
 def test_every_library_that_is_installed_here_is_found_to_work():
     probed = machine.examine().probed
-    assert {"onnxruntime", "torch", "cv2"} <= probed.keys()
+    assert set(filter(extras.installed, ("onnxruntime", "torch", "cv2"))) <= probed.keys()
     assert {name: found.error for name, found in probed.items() if found.error} == {}
 
 
