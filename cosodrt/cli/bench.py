@@ -111,7 +111,7 @@ def bench(
         float,
         Option(
             min=0,
-            metavar="SECONDS",
+            metavar="DURATION",
             help="How long to repeat each case. Each runs at least 3 times.",
             rich_help_panel=_CASES,
         ),

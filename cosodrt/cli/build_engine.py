@@ -48,7 +48,7 @@ def build_engine(
         ),
     ] = None,
     device: Annotated[
-        str, Option(metavar="DEVICE", help="Build for this GPU: cuda or cuda:N.", rich_help_panel=_TARGET)
+        str, Option(metavar="WHERE", help="Build for this GPU: cuda or cuda:N.", rich_help_panel=_TARGET)
     ] = "cuda",
     as_json: options.Json = False,
 ) -> None:

@@ -72,7 +72,7 @@ Backend = Annotated[
     ),
 ]
 Device = Annotated[
-    str, Option(metavar="DEVICE", help="Where to run: auto, cpu, cuda or cuda:N.", rich_help_panel=Panel.HARDWARE)
+    str, Option(metavar="WHERE", help="Where to run: auto, cpu, cuda or cuda:N.", rich_help_panel=Panel.HARDWARE)
 ]
 Ranking = Annotated[
     bool | None,

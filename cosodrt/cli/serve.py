@@ -18,14 +18,14 @@ _GPU_INSTANCES = 2
 def serve(
     bundle: options.BundleFolder,
     port: Annotated[
-        int, Option(min=1, max=65535, metavar="PORT", help="The port for HTTP.", rich_help_panel=_NETWORK)
+        int, Option(min=1, max=65535, metavar="NUMBER", help="The port for HTTP.", rich_help_panel=_NETWORK)
     ] = 8000,
     grpc_port: Annotated[
         int | None,
         Option(
             min=1,
             max=65535,
-            metavar="PORT",
+            metavar="NUMBER",
             help="The port for gRPC. Default: the HTTP port plus 1.",
             rich_help_panel=_NETWORK,
         ),
@@ -35,7 +35,7 @@ def serve(
         Option(
             min=1,
             max=65535,
-            metavar="PORT",
+            metavar="NUMBER",
             help="The port for metrics. Default: the HTTP port plus 2.",
             rich_help_panel=_NETWORK,
         ),
@@ -77,7 +77,7 @@ def serve(
     device: Annotated[
         str,
         Option(
-            metavar="DEVICE",
+            metavar="WHERE",
             help="Where to run: auto, cpu, cuda (every GPU) or cuda:N.",
             rich_help_panel=Panel.HARDWARE,
         ),

@@ -77,7 +77,7 @@ def train(
     ] = None,
     rate: Annotated[
         float | None,
-        Option(metavar="RATE", help="The highest learning rate. Default: the model's.", rich_help_panel=_SCHEDULE),
+        Option(metavar="NUMBER", help="The highest learning rate. Default: the model's.", rich_help_panel=_SCHEDULE),
     ] = None,
     validation: Annotated[
         float,
@@ -101,7 +101,7 @@ def train(
     ] = None,
     seed: Annotated[int, Option(metavar="N", help="The seed of every random draw.", rich_help_panel=_SCHEDULE)] = 0,
     device: Annotated[
-        str, Option(metavar="DEVICE", help="Where to train: auto, cpu, cuda or cuda:N.", rich_help_panel=Panel.HARDWARE)
+        str, Option(metavar="WHERE", help="Where to train: auto, cpu, cuda or cuda:N.", rich_help_panel=Panel.HARDWARE)
     ] = "auto",
     precision: Annotated[
         str,

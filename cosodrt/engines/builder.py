@@ -144,7 +144,7 @@ def _configure(builder: Any, target: Target, network: Network, settings: BuildSe
         if config.add_optimization_profile(profile) < 0:
             raise target.library.failure("take the batch profile", "Lower --max-batch.")
     if target.library.rtx:
-        config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)  # CUDA graphs need this.
+        # REQUIRE_USER_ALLOCATION must stay unset: with it, TensorRT-RTX 1.4 crashes in an engine's first run.
         config.num_compute_capabilities = 1
         capability = getattr(trt.ComputeCapability, "CURRENT" if target.product else target.architecture.upper())
         if not config.set_compute_capability(capability, 0):

@@ -158,6 +158,7 @@ class CuPy:
             driver=SimpleNamespace(ctxGetCurrent=lambda: 1, ctxSetCurrent=lambda context: None),
             runtime=SimpleNamespace(
                 getDeviceProperties=lambda index: {"name": b"stand-in"},
+                getDeviceCount=lambda: 1,
                 getDevice=lambda: 0,
                 setDevice=lambda index: None,
             ),

@@ -45,6 +45,7 @@ class CudaDevice:
         import cupy
 
         self.xp = cupy
+        cupy.cuda.runtime.getDeviceCount()  # This starts the driver, whose own calls fail until then.
         self._device, self._context = cupy.cuda.Device(index), None
         with self._selected():
             # A blocking stream also waits for the default one, which most callers' frames come from.
