@@ -22,6 +22,7 @@ from cosodrt.io.files import write_atomically
 
 _USUAL_BATCH, _USUAL_PIXELS = 20, 256 * 256
 _SMALL_BATCHES = (2, 4)
+_RTX_SETTINGS = "v2"  # This is part of an engine's name, so that one built with other settings is never loaded.
 # These are bytes. SAC-Net needs the most workspace, about 1,400 bytes for each pixel.
 _WORKSPACE_PER_PIXEL, _LEAST_WORKSPACE = 2048, 1 << 30
 # A network's largest tensor has this many elements for each input pixel, and must have fewer than 2³¹ in all.
@@ -68,7 +69,7 @@ class Target:
             self.library.name,
             platform.machine(),
             self.architecture,
-            "" if self.library.rtx else self.product,
+            _RTX_SETTINGS if self.library.rtx else self.product,
         )
         return re.sub(r"[^a-z0-9.]+", "_", " ".join(map(str, parts)).strip().lower())
 
