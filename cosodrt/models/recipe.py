@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Literal
 
 from cosodrt import __version__
-from cosodrt.bundle.contract import Stage
 from cosodrt.bundle.folder import Bundle
 from cosodrt.bundle.manifest import FORMAT, Method, WeightsFile, parse_size
 from cosodrt.errors import InputError, WeightsError
@@ -69,7 +68,7 @@ class Recipe:
     def of_bundle(cls, bundle: Bundle, weights: PathLike | None = None, backbone: PathLike | None = None) -> "Recipe":
         """Return the recipe of a bundle, with the very weights that it was exported from."""
         manifest = bundle.manifest
-        if any(network.stage is Stage.GROUP for network in manifest.networks.values()):
+        if manifest.takes_whole_group:
             raise InputError(
                 f"{manifest.model} is an ONNX file, which holds its own weights and has no form in PyTorch. "
                 "Run it with onnxruntime or tensorrt, and without --weights and --backbone."
