@@ -53,6 +53,14 @@ def train(
             rich_help_panel=Panel.MODEL,
         ),
     ] = None,
+    token_stride: Annotated[
+        int | None,
+        Option(
+            metavar="PIXELS",
+            help="For coeg-dino, the side of the square that one token covers. Default: that of --weights, or 17.",
+            rich_help_panel=Panel.MODEL,
+        ),
+    ] = None,
     epochs: Annotated[
         int | None,
         Option(
@@ -139,6 +147,7 @@ def train(
         boxes=boxes,
         architecture=arch,
         size=None if size is None else parse_size(size),
+        token_stride=token_stride,
         epochs=epochs,
         batch=batch,
         accumulate=accumulate,

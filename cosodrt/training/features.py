@@ -49,7 +49,8 @@ class BackboneFeatures:
         samples = self.views.cache.path
         for view in range(count):
             depends_on = (samples.name, type(self.views).__name__, self.views.seed, view, backbone_hash)
-            cache = ArrayCache(samples.parent, "features", *depends_on, self.hardware.precision)
+            grid = getattr(self.backbone, "grid", None)  # Only a transformer has a choice of grids.
+            cache = ArrayCache(samples.parent, "features", *depends_on, grid, self.hardware.precision)
             self.caches.append(cache.fill(len(self.views), self._records(view, progress)))
 
     def _records(self, view: int, progress: Progress) -> Iterator[np.ndarray]:

@@ -67,8 +67,11 @@ class GroupTask(HeadTask):
             self.validation_objects = self._object_bank(self.validation_scene_features)
 
     def read_backbone(self, file: Path) -> nn.Module:
-        assert self.job.settings.sample_size is not None
-        return read_backbone(file, self.job.settings.sample_size)
+        settings = self.job.settings
+        assert settings.sample_size is not None
+        if settings.token_stride:
+            self.network.token_stride.fill_(settings.token_stride)
+        return read_backbone(file, self.network.grid(settings.sample_size))
 
     def read_head(self, state: State, file: Path) -> nn.Module:
         return head_from_state(state, file)

@@ -150,6 +150,8 @@ class ObjectBank:
     def draw_axes(self, descriptors: Tensor, classes: Tensor, is_distractor: np.ndarray, random: Generator) -> Tensor:
         """Put each of N objects in a random group. As at run time, even a distractor takes part in its group's PCA.
 
+        Some groups hold the object alone, and so give the axis that a user's mask of one photograph gives.
+
         Args:
             descriptors: The objects' descriptors, from `pick_descriptors`.
             classes: The class of each group's other members. With class 0, they are chosen by similarity.
@@ -163,7 +165,7 @@ class ObjectBank:
         of_class = weighted_choice(self._contains[classes], _LARGEST_GROUP - 1, random)
         members = torch.where(by_class, of_class, self._draw_similar(descriptors, is_distractor, random))
         grouped = torch.cat([descriptors.unsqueeze(1), self.descriptors[members]], 1)
-        sizes = np.where(is_distractor, _LARGEST_GROUP, _log_uniform(random, 2, 4 * _LARGEST_GROUP, count))
+        sizes = np.where(is_distractor, _LARGEST_GROUP, _log_uniform(random, 1, 6 * _LARGEST_GROUP, count))
         present = torch.from_numpy(np.arange(_LARGEST_GROUP) < sizes[:, None]).to(grouped)
         class_share = class_shares(grouped).take_along_dim(classes.view(-1, 1, 1, 1), 3).squeeze(3)
         saliency = present.unsqueeze(2) * torch.where(by_class.unsqueeze(2), class_share + 0.1, 1)

@@ -64,6 +64,16 @@ def _dilate(maps: Tensor, tokens: int) -> Tensor:
     return F.max_pool2d(maps.float(), 2 * tokens + 1, 1, tokens) > 0
 
 
+def _is_enclosed(walls: Tensor) -> Tensor:
+    """Return which of N×h×w tokens have a wall on all four sides, at any distance."""
+    sides = [
+        side
+        for axis in (1, 2)
+        for side in (walls.cumsum(axis) > walls.int(), walls.flip(axis).cumsum(axis).flip(axis) > walls.int())
+    ]
+    return torch.stack(sides).all(0)
+
+
 @dataclass(frozen=True)
 class PseudoLabeller:
     """Puts scenes in groups of objects from `bank`, and labels them by the rules in `settings`."""
@@ -201,4 +211,7 @@ class PseudoLabeller:
         outside = group.has_class.unsqueeze(2) & ~_dilate(masked, 1)
         certain = outside & (own_share > share.yes) & (attention > relative.yes * best) & ~_dilate(masked, 2)
         possible = _dilate(outside & (own_share > share.no) & (attention > relative.no * best), 1) & outside
-        return torch.stack([cluster_margin, other_share - own_share, certain, possible], 1)
+        # What the object surrounds, such as a face on a bottle's label, is a part of it whatever its class.
+        open_to_one_side = ~_is_enclosed(masked & (own_share > other_share) & group.has_class.unsqueeze(2))
+        class_margin = torch.where(open_to_one_side, other_share - own_share, -1)
+        return torch.stack([cluster_margin * open_to_one_side, class_margin, certain, possible], 1)

@@ -17,10 +17,12 @@ from cosodrt.training.views import ViewKey, Views, mirrored, reframed
 SAMPLES_PER_SCENE = 3
 _PLAIN_VIEW_INTERVAL = 4
 """One view in this many shows its sample without any others."""
-_TILING_PROBABILITY = 0.45
-"""The probability that a scene is made of tiles, rather than by pasting objects into one sample."""
-_PASTED_SIDES = (0.14, 0.8)
+_PASTED_SIDES = (0.1, 0.8)
 """The smallest and the largest side of a pasted object, as shares of the scene's side."""
+_PRINT_SIDES = (0.35, 0.7)
+"""The smallest and the largest side of a printed picture, as shares of the side of its object's box."""
+_CLOSE_UP_SIDES = (0.8, 1.7)
+"""The smallest and the largest side of a close-up, as multiples of the side of its object's box."""
 
 
 def _as_scene(sample: np.ndarray, number: int) -> np.ndarray:
@@ -95,6 +97,34 @@ def pasted(samples: Sequence[np.ndarray], random: Generator) -> np.ndarray:
     return scene
 
 
+def printed(samples: Sequence[np.ndarray], random: Generator) -> np.ndarray:
+    """Return the first sample with the second one's picture printed on its object, like a label, as a part of it."""
+    scene = _as_scene(reframed(samples[0], samples[0].shape[:2], random), 0)
+    corner, extent = _bounding_box(scene[..., 3])
+    height, width = size = np.rint(extent * random.uniform(*_PRINT_SIDES, 2)).astype(int).clip(1)
+    top, left = corner + np.rint((extent - size) * random.uniform(0.25, 0.75, 2)).astype(int)
+    rim = np.ones((max(3, extent.min() // 6),) * 2, np.uint8)
+    inside = opencv().erode(np.ascontiguousarray(scene[..., 3]), rim)[top : top + height, left : left + width]
+    picture, covered = reframed(samples[1], (height, width), random), inside > FOREGROUND_ABOVE
+    scene[top : top + height, left : left + width, :3][covered] = picture[..., :3][covered]
+    return scene
+
+
+def close_up(samples: Sequence[np.ndarray], random: Generator) -> np.ndarray:
+    """Return a crop around the first sample's object, which may cut it, as the crops of a second look do."""
+    sample = mirrored(samples[0], random)
+    shape, (corner, extent) = np.array(sample.shape[:2]), _bounding_box(sample[..., 3])
+    size = np.rint(extent * random.uniform(*_CLOSE_UP_SIDES) * random.uniform(0.85, 1.2, 2)).astype(int)
+    size = size.clip(shape // 3, shape)
+    centre = corner + extent * random.uniform(0.3, 0.7, 2)
+    top, left = np.rint(centre - size / 2).astype(int).clip(0, shape - size)
+    return _as_scene(opencv().resize(sample[top : top + size[0], left : left + size[1]], sample.shape[1::-1]), 0)
+
+
+_COMPOSITIONS = {tiled: 0.36, pasted: 0.42, printed: 0.1, close_up: 0.12}
+"""The ways to compose a scene, with their probabilities."""
+
+
 class SceneViews(Views):
     """Views that are scenes. Views 0, 4, 8 and so on show only their own sample, as all views do without a seed."""
 
@@ -122,4 +152,5 @@ class SceneViews(Views):
             return _as_scene(super().__getitem__(key), 0)
         random = np.random.default_rng([self.seed, *key])
         samples = [np.asarray(self.cache.rows[index]) for index in self.sample_indices(key)]
-        return (tiled if random.random() < _TILING_PROBABILITY else pasted)(samples, random)
+        compose = list(_COMPOSITIONS)[random.choice(len(_COMPOSITIONS), p=list(_COMPOSITIONS.values()))]
+        return compose(samples, random)

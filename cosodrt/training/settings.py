@@ -8,7 +8,8 @@ from cosodrt.errors import InputError, WeightsError
 from cosodrt.images import Size
 from cosodrt.io.depth import check_bit_depth
 from cosodrt.io.hub import check_custom_backbone
-from cosodrt.models import registry
+from cosodrt.models import coeg_dino, registry
+from cosodrt.models.coeg_dino.folding import MAX_TOKEN_STRIDE, MIN_TOKEN_STRIDE
 from cosodrt.models.spec import TrainingDefaults
 
 
@@ -30,6 +31,8 @@ class Settings:
     """The backbone of `egnet` or `sacnet`, such as "resnet50"."""
     size: Size | None = None
     """The height and width to which the images are resized."""
+    token_stride: int | None = None
+    """For `coeg-dino`, the pixels along an image's side for each token. By default, the weights keep their own."""
     bit_depth: int | None = None
     """The number of bits that 16-bit images use, as for `cosodrt.load`."""
     epochs: int | None = None
@@ -72,6 +75,13 @@ class Settings:
             raise InputError(f"{self.weights} brings its own backbone. Leave --arch and --backbone out.")
         if self.boxes and not self.defaults.takes_boxes:
             raise InputError(f"{self.model} learns from masks alone; only coeg-dino takes boxes. Leave --boxes out.")
+        if self.token_stride is not None:
+            if self.model != coeg_dino.SPEC.name:
+                raise InputError(f"{self.model} has no tokens; only coeg-dino does. Leave --token-stride out.")
+            if not MIN_TOKEN_STRIDE <= self.token_stride <= MAX_TOKEN_STRIDE:
+                raise InputError(
+                    f"--token-stride is {self.token_stride}; expected {MIN_TOKEN_STRIDE} to {MAX_TOKEN_STRIDE} pixels."
+                )
         if choices and self.views:
             raise InputError(f"{self.model} trains its backbone, so no features can be cached. Leave --views out.")
         if self.sample_size is None and (self.batch or 1) > 1:

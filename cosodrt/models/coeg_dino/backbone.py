@@ -1,4 +1,4 @@
-"""DINOv2-S (Oquab et al., 2023) for one image size, with its constants folded into the weights for inference."""
+"""DINOv2-S (Oquab et al., 2023) for one grid of tokens, with its constants folded into the weights for inference."""
 
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from cosodrt.errors import WeightsError, first_line
 from cosodrt.images import Size
 from cosodrt.io.tensor_files import as_array
 from cosodrt.models.checkpoints import load_strictly
-from cosodrt.models.coeg_dino.folding import DEPTH, HEADS, PATCH, WIDTH, fold_published, token_grid
+from cosodrt.models.coeg_dino.folding import DEPTH, HEADS, PATCH, WIDTH, fold_published
 from cosodrt.models.weights import read_state
 
 _TAPS = (3, 6, 9, 12)  # The network returns the outputs of these blocks, counted from 1.
@@ -34,9 +34,9 @@ class _Block(nn.Module):
 class DinoV2(nn.Module):
     """Takes normalised images, and gives the normalised tokens of blocks 3, 6, 9 and 12, each N×384×h×w."""
 
-    def __init__(self, size: Size) -> None:
+    def __init__(self, grid: Size) -> None:
         super().__init__()
-        self.grid = token_grid(size)
+        self.grid = grid
         self.patches = nn.Conv2d(3, WIDTH, PATCH, PATCH)
         self.positions = nn.Parameter(torch.zeros(1, 1 + self.grid[0] * self.grid[1], WIDTH))
         self.blocks = nn.ModuleList(_Block() for _ in range(DEPTH))
@@ -53,11 +53,11 @@ class DinoV2(nn.Module):
         return taps
 
 
-def read_backbone(path: Path, size: Size) -> DinoV2:
-    """Return DINOv2-S for images of one size, from a file in the hub's format."""
+def read_backbone(path: Path, grid: Size) -> DinoV2:
+    """Return DINOv2-S, which resizes its images to this grid of patches, from a file in the hub's format."""
     published = read_state(path, "DINOv2-S's model.safetensors")
     try:
-        folded = fold_published({name: as_array(tensor) for name, tensor in published.items()}, size)
+        folded = fold_published({name: as_array(tensor) for name, tensor in published.items()}, grid)
     except KeyError as error:
         raise WeightsError(f"{path} is not DINOv2-S: it has no {error}. Give the right file.") from error
     except (ValueError, IndexError) as error:
@@ -65,4 +65,4 @@ def read_backbone(path: Path, size: Size) -> DinoV2:
             f"{path} is not DINOv2-S: its tensors have other shapes ({first_line(error)}). Give the right file."
         ) from error
     state = {name: torch.tensor(array) for name, array in folded.items()}
-    return load_strictly(lambda: DinoV2(size), state, path, "DINOv2-S")
+    return load_strictly(lambda: DinoV2(grid), state, path, "DINOv2-S")

@@ -6,14 +6,15 @@ from cosodrt.images import Size
 from cosodrt.io.tensor_files import Arrays
 
 WIDTH, PATCH, HEADS, DEPTH = 384, 14, 6, 12
+MIN_TOKEN_STRIDE, MAX_TOKEN_STRIDE = 8, 32
 _TRAINED_GRID = 37
 _CUBIC = -0.75  # This is the parameter of Keys' cubic kernel that PyTorch, and so DINOv2, uses.
 _BATCH_NORM_EPSILON = 1e-5
 
 
-def token_grid(size: Size) -> Size:
-    """Return the number of rows and columns of patch tokens in an image of this size."""
-    return size[0] // PATCH, size[1] // PATCH
+def token_grid(size: Size, stride: int) -> Size:
+    """Return the number of rows and columns of patch tokens, if each stands for `stride` pixels of an image's side."""
+    return max(2, size[0] // stride), max(2, size[1] // stride)
 
 
 def _bicubic_matrix(old: int, new: int) -> np.ndarray:
@@ -35,8 +36,8 @@ def _resized_positions(positions: np.ndarray, grid: Size) -> np.ndarray:
     return (rows @ planes @ columns.T).reshape(len(planes), -1).T[None].astype(np.float32, order="C")
 
 
-def fold_published(published: Arrays, size: Size) -> Arrays:
-    """Return the hub's FP32 weights as a state of `DinoV2`.
+def fold_published(published: Arrays, grid: Size) -> Arrays:
+    """Return the hub's FP32 weights as a state of `DinoV2`, for this grid of tokens.
 
     Layer scales, the attention's scale and the class token are folded into their neighbours. Scaling
     the queries before their product with the keys also keeps that product far from FP16's limit.
@@ -64,7 +65,7 @@ def fold_published(published: Arrays, size: Size) -> Arrays:
         take(f"{ours}.fc2", f"{theirs}.mlp.fc2", published[f"{theirs}.layer_scale2.lambda1"])
 
     positions = published["embeddings.position_embeddings"]
-    patches = _resized_positions(positions[:, 1:], token_grid(size))
+    patches = _resized_positions(positions[:, 1:], grid)
     state["positions"] = np.concatenate([positions[:, :1] + published["embeddings.cls_token"], patches], 1)
     return state
 
@@ -81,5 +82,6 @@ def _fold_batch_norms(head: Arrays) -> Arrays:
 
 def graph_weights(published: Arrays, head: Arrays, size: Size) -> Arrays:
     """Return the weights that the exported graphs may hold, from the tensors of the backbone's and the head's files."""
-    parts = {"backbone": fold_published(published, size), "head": head | _fold_batch_norms(head)}
+    grid = token_grid(size, int(head["token_stride"]))
+    parts = {"backbone": fold_published(published, grid), "head": head | _fold_batch_norms(head)}
     return {f"{part}.{name}": array for part, state in parts.items() for name, array in state.items()}

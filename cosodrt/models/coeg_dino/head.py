@@ -11,13 +11,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cosodrt.models.coeg_dino.folding import WIDTH
+from cosodrt.images import Size
+from cosodrt.models.coeg_dino.folding import WIDTH, token_grid
 from cosodrt.models.layers import conv_block, resize_like
 
 CLASSES = 96
 CONTEXT = 128
 """The number of channels in each half of the context."""
 
+_TOKEN_STRIDE = 17
+"""The token stride of a new head. It gives 15×15 tokens at 256×256."""
 _LOWEST_PEAK = 0.05
 _CLASS_SCALE = 0.1
 """The length of a descriptor's class probabilities, where its token has a length of 1."""
@@ -79,10 +82,13 @@ class GroupHead(nn.Module):
 
     centre: Tensor
     """The mean of the last block's tokens over the training set."""
+    token_stride: Tensor
+    """The number of pixels along an image's side for each token. A larger stride makes the backbone cheaper."""
 
     def __init__(self) -> None:
         super().__init__()
         self.register_buffer("centre", torch.zeros(WIDTH))
+        self.register_buffer("token_stride", torch.tensor(float(_TOKEN_STRIDE)))
         self.probe = nn.Conv2d(WIDTH, 1, 1)
         self.reduce = conv_block(4 * WIDTH, CONTEXT, 1)
         self.hint = conv_block(2, CONTEXT)
@@ -103,6 +109,10 @@ class GroupHead(nn.Module):
             for parameter in last_layer.parameters():
                 nn.init.zeros_(parameter)
         nn.init.constant_(self.classifier[-1].get_parameter("bias")[:1], _UNKNOWN_LOGIT)
+
+    def grid(self, size: Size) -> Size:
+        """Return the grid of tokens that this head expects for images of this size."""
+        return token_grid(size, int(self.token_stride))
 
     def centred(self, last: Tensor) -> Tensor:
         """Return the last block's N×C×h×w tokens as N×h×w×C offsets from the training set's mean."""

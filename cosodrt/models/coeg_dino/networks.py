@@ -58,7 +58,7 @@ def assemble(recipe: Recipe) -> Assembly:
     """
     size, state = recipe.size or recipe.model.size, read_state(recipe.weights, recipe.model.weights)
     head, with_classes = head_from_state(state, recipe.weights), has_classifier(state)
-    encoder = _Encoder(read_backbone(recipe.backbone_file(), size), head, with_classes)
+    encoder = _Encoder(read_backbone(recipe.backbone_file(), head.grid(size)), head, with_classes)
     head_inputs = named_after(*_HEAD_INPUTS, *(_CLASS_INPUTS if with_classes else ()))
     parts = {
         "encoder": Part(encoder, Signature(Stage.ENCODE, named_after(Role.IMAGE), _ENCODER_OUTPUTS)),
