@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 # ONNX Runtime sends telemetry to Microsoft unless this is set before it starts.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 __all__ = ["CosodrtError", "GroupState", "Maps", "Pipeline", "Prediction", "load"]
 
 _HOMES = {

@@ -25,6 +25,7 @@ from cosodrt.models.recipe import PathLike, Recipe, parse_size
 from cosodrt.runtime.assembly import Assembly
 from cosodrt.runtime.backends import registry as backends
 from cosodrt.runtime.backends.protocol import Request
+from cosodrt.runtime.detail.levels import choose_detail
 from cosodrt.runtime.devices import cpu
 from cosodrt.runtime.devices.selection import open_device
 from cosodrt.runtime.file_reader import FileReader
@@ -186,6 +187,7 @@ def load(
     precision: str | None = None,
     ranking: bool | None = None,
     crf: bool | None = None,
+    detail: str = "auto",
     max_batch: int | None = None,
     threads: int | None = None,
     bit_depth: int | None = None,
@@ -207,6 +209,8 @@ def load(
         precision: "fp16" or "fp32". By default FP16 on a GPU and FP32 on the CPU. An ONNX file keeps its own.
         ranking: Switch manifold ranking on or off. By default, as the model has it.
         crf: Likewise for the CRF.
+        detail: For `coeg-dino`, how closely to look at frames that are larger than the networks' input. "off" makes one
+            pass, "auto" also looks at crops and follows the photograph's edges, and "high" also searches tiles.
         max_batch: The most images that run at once. It bounds memory, and only with an ONNX file the group too.
         threads: For decoding files, and for ONNX Runtime on the CPU. By default, one for each core that the process
             may use, within a container's CPU quota.
@@ -235,6 +239,7 @@ def load(
         source = open_model(model, size, precision, map_output, build)
     request = _Request(source, weights, backbone, precision, max_batch, threads, build, trust_engines)
     refinement = request.method.refined(ranking, crf)
+    level = choose_detail(detail, request.method)
     if gpu is None:
         cpu.check_libraries(refinement)
     if max_batch is not None:
@@ -245,4 +250,5 @@ def load(
     if gpu is not None:
         forking.never_freed_by_children(stages)
     batch = max_batch or networks.batch or _usual_batch(stages)
-    return Pipeline(stages, chosen.name, networks.precision, batch, FileReader(networks.size, bit_depth, threads))
+    reader = FileReader(networks.size, bit_depth, threads)
+    return Pipeline(stages, chosen.name, networks.precision, batch, reader, level)

@@ -146,12 +146,21 @@ class Method(Record, frozen=True, kw_only=True):
     grouping: Grouping | None
     refinement: Refinement
     sources: dict[Literal["backbone", "weights"], WeightsFile]
+    earlier_weights: tuple[_Sha256, ...] = ()
+    """The hashes of earlier weights that give the same kind of descriptors, so that their states are valid here too."""
+
+    def _fingerprint_with(self, weights: str) -> str:
+        others = [source.sha256 for option, source in self.sources.items() if option != "weights"]
+        return hashlib.sha256(" ".join([self.model, *sorted([weights, *others])]).encode()).hexdigest()
 
     @property
     def fingerprint(self) -> str:
         """A hash of the model and its weights, whatever the size, precision and back end."""
-        parts = [self.model, *sorted(source.sha256 for source in self.sources.values())]
-        return hashlib.sha256(" ".join(parts).encode()).hexdigest()
+        return self._fingerprint_with(self.sources["weights"].sha256)
+
+    def takes_states_of(self, fingerprint: str) -> bool:
+        """Tell whether a state with this fingerprint is valid for these weights."""
+        return fingerprint == self.fingerprint or fingerprint in map(self._fingerprint_with, self.earlier_weights)
 
     @property
     def has_head(self) -> bool:

@@ -90,6 +90,14 @@ Crf = Annotated[
         rich_help_panel=Panel.REFINEMENT,
     ),
 ]
+Detail = Annotated[
+    str,
+    Option(
+        metavar="off|auto|high",
+        help="For coeg-dino on large frames: one pass, a second look at crops, or a search of tiles too.",
+        rich_help_panel=Panel.REFINEMENT,
+    ),
+]
 MaxBatch = Annotated[
     int | None,
     Option(
@@ -174,6 +182,7 @@ class Loading:
     ] = None
     ranking: Ranking = None
     crf: Crf = None
+    detail: Detail = "auto"
     max_batch: MaxBatch = None
     threads: Threads = None
     bit_depth: BitDepth = None

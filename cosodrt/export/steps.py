@@ -1,5 +1,6 @@
 """The runtime's steps before, between and after a model's networks, as a PyTorch module that can be traced."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -9,9 +10,9 @@ from torch import Tensor, nn
 from cosodrt.bundle.contract import Role
 from cosodrt.bundle.manifest import Method
 from cosodrt.export import torch_arrays as xp
-from cosodrt.runtime import arrays, pca
+from cosodrt.runtime import arrays, pca, presence
 from cosodrt.runtime.protocols import Axis
-from cosodrt.runtime.stages import LONE_ATTENTION, presence_of
+from cosodrt.runtime.stages import LONE_ATTENTION
 
 _TO_HEAD = Role.DESCRIPTORS, Role.ATTENTION, Role.DIRECTION
 
@@ -52,8 +53,11 @@ class Steps(nn.Module):
         given = dict(zip((Role.IMAGE, *_TO_HEAD), (frames, descriptors, attention, directions), strict=True))
 
         marks = arrays.sigmoid(xp, logit)
-        presence = presence_of(xp, (marks >= 0.5).float().sum((1, 2)), closeness, self._method.size)
-        return *(given[role] for role in self.gives), marks[:, None], presence
+        marked, sure = (
+            (marks >= (level + 0.5) / 255).float().sum((1, 2)) for level in (presence.MARKED_ABOVE, presence.SURE_ABOVE)
+        )
+        strength = presence.strength_of(marked + (presence.SURE_WEIGHT - 1) * sure, math.prod(self._method.size))
+        return *(given[role] for role in self.gives), marks[:, None], presence.presence_of(xp, strength, closeness)
 
     def _attend(self, descriptors: Tensor, saliency: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Return the attention, the direction of the axis, and each image's closeness to it."""

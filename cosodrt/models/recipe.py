@@ -150,6 +150,7 @@ class Recipe:
             grouping=model.grouping,
             refinement=model.refinement,
             sources=self.sources,
+            earlier_weights=model.earlier_heads if self.sources["weights"].sha256 == model.head_sha256 else (),
         )
 
     def cache_name(self, precision: str) -> str:

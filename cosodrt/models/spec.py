@@ -70,6 +70,8 @@ class ModelSpec:
     head: Path | None = None
     """The default weights. A model that has them is small enough to carry its weights in its bundles."""
     head_sha256: str = ""
+    earlier_heads: tuple[str, ...] = ()
+    """The hashes of earlier default weights whose states stay valid, because the descriptors mean the same."""
     template: Template | None = None
     """The graphs for the published backbone, the default weights and the default size."""
     own_tensor: str | None = None

@@ -14,8 +14,9 @@ from cosodrt.errors import InputError, NumericalError
 from cosodrt.runtime import frames as reading
 from cosodrt.runtime.file_reader import FileReader
 from cosodrt.runtime.frames import Frame
+from cosodrt.runtime.presence import presence_of, strength_of
 from cosodrt.runtime.protocols import Array, Axis
-from cosodrt.runtime.stages import EMPTY_SHARE, Report, Stages, group_too_large, presence_of
+from cosodrt.runtime.stages import Report, Stages, group_too_large
 from cosodrt.runtime.state import GroupState
 from cosodrt.runtime.store import Store
 
@@ -73,8 +74,15 @@ class Pipeline:
     """A loaded model. Get one from `cosodrt.load`. Several threads may call it."""
 
     def __init__(
-        self, stages: Stages, backend: str, precision: str, max_batch: int, reader: FileReader | None = None
+        self,
+        stages: Stages,
+        backend: str,
+        precision: str,
+        max_batch: int,
+        reader: FileReader | None = None,
+        detail: str = "off",
     ) -> None:
+        self.detail = detail
         self.stages, self.backend, self.precision, self.max_batch = stages, backend, precision, max_batch
         self.model, self.size, self.device = stages.method.model, stages.method.size, stages.device.name
         self.reader = reader or FileReader(self.size)
@@ -90,7 +98,7 @@ class Pipeline:
 
     def with_stages(self, stages: Stages) -> "Pipeline":
         """Return a pipeline that runs other stages without CUDA graphs, so that they can wait for the device."""
-        twin = Pipeline(stages, self.backend, self.precision, self.max_batch, self.reader)
+        twin = Pipeline(stages, self.backend, self.precision, self.max_batch, self.reader, self.detail)
         twin.uses_graphs = False
         return twin
 
@@ -300,7 +308,6 @@ class Pipeline:
     def _deliver(self, batch: list[Frame], small_maps: Array, rows: Array) -> _Collect:
         sizes, on_gpu = [frame.size for frame in batch], [frame.on_gpu for frame in batch]
         delivered = self.stages.device.deliver(small_maps, sizes, on_gpu, rows)
-        least_area = EMPTY_SHARE * self.size[0] * self.size[1]
 
         def collect() -> list[Prediction]:
             maps, rows = delivered()
@@ -309,9 +316,11 @@ class Pipeline:
                 self._check_finite([(batch, np.array(report.finite))])
             ambiguous = bool(report.ambiguous[0])
             return [
-                Prediction(frame.index, saliency, area < least_area, presence, ambiguous)
+                Prediction(
+                    frame.index, saliency, strength_of(area, self.size[0] * self.size[1]) < 1, presence, ambiguous
+                )
                 for frame, saliency, area, presence in zip(
-                    batch, maps, report.marked, self._presence(report), strict=True
+                    batch, maps, report.evidence, self._presence(report), strict=True
                 )
             ]
 
@@ -319,8 +328,10 @@ class Pipeline:
 
     def _presence(self, report: Report) -> list[float | None]:
         if self.stages.method.has_head:
-            return presence_of(np, np.array(report.marked), np.array(report.closeness), self.size).tolist()
-        return report.closeness if Role.PRESENCE in self.stages.roles.values() else [None] * len(report.marked)
+            return presence_of(
+                np, strength_of(np.array(report.evidence), self.size[0] * self.size[1]), np.array(report.closeness)
+            ).tolist()
+        return report.closeness if Role.PRESENCE in self.stages.roles.values() else [None] * len(report.evidence)
 
     def _check_finite(self, batches: Iterable[_Flagged]) -> None:
         for batch, flags in batches:

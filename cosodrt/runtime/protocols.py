@@ -82,7 +82,7 @@ class Operations(Protocol):
     def sigmoid(self, logits: Array) -> Array: ...
 
     def quantise(self, saliency: Array) -> tuple[Array, Array]:
-        """Return N×H×W probabilities as uint8 maps, with NaN as 0, and each map's number of pixels above 127."""
+        """Return N×H×W probabilities as uint8 maps, with NaN as 0, and each map's `presence.evidence_of`."""
 
     def fit(self, chunks: Chunks, settings: Grouping) -> Axis:
         """Find the axis as `pca.fit` does. `typical` and `ambiguous` may be computed in a `Device.beside` block."""

@@ -1,30 +1,19 @@
 """The three stages, encode, fit and decode, on batches that are on the device. All back ends share them."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from cosodrt.bundle.contract import Role, Stage, roles_of
 from cosodrt.bundle.manifest import Method
 from cosodrt.errors import InputError
-from cosodrt.images import Size
 from cosodrt.runtime import pca, ranking
 from cosodrt.runtime.protocols import Array, Axis, Chunks, Device, Runner, Tensors
 from cosodrt.runtime.tensors import Decoded, Encoded
 
-EMPTY_SHARE = 0.005
-"""A map is empty when less than this share of its pixels is above 127."""
 LONE_ATTENTION = 0.8
 """The attention on the salient parts of an image that has no group. It is the cosine of a good match."""
-
-
-def presence_of(xp: Any, marked: Array, closeness: Array, size: Size) -> Array:
-    """Return how surely each image holds the group's object, given the fields of `Report` with these names.
-
-    It is under a half if the map is empty, or if the object is half as close to the axis as is typical.
-    """
-    return xp.minimum(marked / (2 * EMPTY_SHARE * size[0] * size[1]), 1) * closeness
 
 
 def group_too_large(count: object, most: int) -> InputError:
@@ -56,8 +45,8 @@ class Report(NamedTuple):
 
     finite: Array
     """1 if all of the networks' outputs were finite."""
-    marked: Array
-    """The number of pixels above 127."""
+    evidence: Array
+    """The map's `presence.evidence_of`."""
     closeness: Array
     """The object's similarity to the axis, as a share of the group's typical similarity, from 0 to 1.
 
@@ -170,7 +159,7 @@ class Stages:
         elif axis is not None:
             decoded.gate = self._gate(image, decoded.attention, saliency)
             saliency *= decoded.gate
-        decoded.map, decoded.marked = operations.quantise(saliency)
+        decoded.map, decoded.evidence = operations.quantise(saliency)
         return decoded
 
     def by_name(self, decoded: Decoded) -> Tensors:
@@ -184,7 +173,7 @@ class Stages:
         with self.device.beside():
             report.finite[...] = decoded.finite
             report.ambiguous[...] = 0 if axis is None else axis.ambiguous
-        report.marked[...] = decoded.marked
+        report.evidence[...] = decoded.evidence
         self.device.join()
         report.closeness[...] = 1 if decoded.closeness is None else decoded.closeness
         return rows

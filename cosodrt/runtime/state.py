@@ -55,7 +55,7 @@ class GroupState(msgspec.Struct, frozen=True, kw_only=True):
 
     def check(self, method: Method) -> None:
         """Refuse a state that was fitted with another model or other weights."""
-        if self.fingerprint != method.fingerprint:
+        if not method.takes_states_of(self.fingerprint):
             raise InputError(
                 f"The state was fitted with {self.model} (weights {self.fingerprint[:12]}), but this is "
                 f"{method.model} (weights {method.fingerprint[:12]}). Use that model, or fit again with this one."

@@ -47,8 +47,8 @@ class Decoded:
     """For each image, whether the outputs of all networks were finite."""
     map: Array = None
     """The N×H×W uint8 maps at the networks' size."""
-    marked: Array = None
-    """The number of pixels above 127 in each map."""
+    evidence: Array = None
+    """Each map's `presence.evidence_of`."""
     attention: Array | None = None
     direction: Array | None = None
     logit: Array | None = None

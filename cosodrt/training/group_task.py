@@ -17,7 +17,8 @@ from cosodrt.models.checkpoints import State
 from cosodrt.models.coeg_dino.backbone import read_backbone
 from cosodrt.models.coeg_dino.head import GroupHead, HeadFeatures, with_neighbours
 from cosodrt.models.coeg_dino.weights import head_from_state
-from cosodrt.runtime.stages import EMPTY_SHARE, LONE_ATTENTION
+from cosodrt.runtime.presence import EMPTY_SHARE
+from cosodrt.runtime.stages import LONE_ATTENTION
 from cosodrt.training import classifier, losses
 from cosodrt.training.boxes import Boxes
 from cosodrt.training.features import BackboneFeatures

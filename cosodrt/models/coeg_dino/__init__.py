@@ -34,7 +34,8 @@ SPEC = ModelSpec(
     grouping=Grouping("head", centre=False, rounds=3, consensus=2),
     backbone=DINOV2_S,
     head=HEADS / "group_head.safetensors",
-    head_sha256="c1eccf8e490e953b2468dc4e7e29432fd1fcb4a4ebe236cbbd0e136081f71e62",
+    head_sha256="2e61e0f3d0eb69d081366a53d21bb42d49ce7dc63800ec5f592b9cc8af9c939e",
+    earlier_heads=("c1eccf8e490e953b2468dc4e7e29432fd1fcb4a4ebe236cbbd0e136081f71e62",),
     template=Template(Path(__file__).parent / "template", graph_weights),
     own_tensor="probe.weight",
     training=TrainingDefaults(

@@ -11,7 +11,7 @@ import numpy as np
 from cosodrt.bundle.manifest import Crf, Grouping, Ranking, Refinement
 from cosodrt.errors import InputError
 from cosodrt.images import Size, opencv
-from cosodrt.runtime import arrays, pca
+from cosodrt.runtime import arrays, pca, presence
 from cosodrt.runtime.protocols import Array, Axis, Chunks, Result, Superpixels
 from cosodrt.runtime.ranking import SeedGrid
 from cosodrt.system import extras
@@ -81,7 +81,7 @@ class CpuOperations:
 
     def quantise(self, saliency: Array) -> tuple[Array, Array]:
         maps = np.fmax(np.rint(255 * saliency), 0).astype(np.uint8)
-        return maps, np.count_nonzero(maps > 127, (1, 2))
+        return maps, np.array([presence.evidence_of(np, one) for one in maps])
 
     def fit(self, chunks: Chunks, settings: Grouping) -> Axis:
         return pca.fit(np, chunks, settings)

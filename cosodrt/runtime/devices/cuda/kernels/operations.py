@@ -7,7 +7,7 @@ import numpy as np
 
 from cosodrt.bundle.manifest import Crf, Grouping, Ranking
 from cosodrt.images import Size
-from cosodrt.runtime import pca
+from cosodrt.runtime import pca, presence
 from cosodrt.runtime.devices.cuda.kernels import (
     COLOUR_UNIT,
     RANKING,
@@ -105,11 +105,12 @@ class KernelOperations:
         return result
 
     def quantise(self, saliency: Array) -> tuple[Array, Array]:
-        maps, marked = self._xp.empty(saliency.shape, np.uint8), self._xp.zeros(len(saliency), np.int32)
+        maps, evidence = self._xp.empty(saliency.shape, np.uint8), self._xp.zeros(len(saliency), np.int32)
         pixels = maps.size // len(maps)
         grid = (blocks(blocks(pixels, _VALUES_PER_THREAD)), len(maps))
-        self._launch(TENSORS, "quantise", grid, self._floats(saliency), pixels, maps, marked)
-        return maps, marked
+        rule = presence.MARKED_ABOVE, presence.SURE_ABOVE, presence.SURE_WEIGHT
+        self._launch(TENSORS, "quantise", grid, self._floats(saliency), pixels, *rule, maps, evidence)
+        return maps, evidence
 
     def fit(self, chunks: Chunks, settings: Grouping) -> Axis:
         """Fit a single batch or a small group with the kernels, and a large group with cuBLAS."""

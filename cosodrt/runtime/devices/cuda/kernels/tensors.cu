@@ -36,15 +36,16 @@ extern "C" __global__ void sigmoid(const float* logits, int count, float* result
     if (i < count) result[i] = 0.5f + 0.5f * tanhf(0.5f * logits[i]);
 }
 
-// Probabilities to 8 bits, with NaN as 0. Adds each image's pixels above 127 to `marked`. Grid: any, images.
-extern "C" __global__ void quantise(const float* saliency, int pixels, unsigned char* maps, int* marked) {
+// Probabilities to 8 bits, with NaN as 0. Adds up each map's evidence, as presence.py does. Grid: any, images.
+extern "C" __global__ void quantise(const float* saliency, int pixels, int marked_above, int sure_above,
+                                    int sure_weight, unsigned char* maps, int* evidence) {
     const long long start = (long long)blockIdx.y * pixels;
     int own = 0;
     for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < pixels; i += gridDim.x * blockDim.x) {
         const unsigned char level = (unsigned char)fmaxf(rintf(255 * saliency[start + i]), 0);
         maps[start + i] = level;
-        own += level > 127;
+        own += level > sure_above ? sure_weight : level > marked_above;
     }
     own = (int)block_sum((float)own);
-    if (threadIdx.x == 0 && own) atomicAdd(marked + blockIdx.y, own);
+    if (threadIdx.x == 0 && own) atomicAdd(evidence + blockIdx.y, own);
 }
