@@ -32,6 +32,30 @@ def mask(saliency: np.ndarray) -> np.ndarray:
     return inside
 
 
+class Part(NamedTuple):
+    """A connected part of a mask. Within its box, `numbers` holds `number` at the part's own pixels."""
+
+    box: Box
+    area: int
+    numbers: np.ndarray
+    number: int
+
+
+def connected_parts(saliency: np.ndarray) -> list[Part]:
+    """Split a map's mask into its connected parts, without specks. An empty map has none."""
+    if presence.is_empty(np, checked_map(saliency)):
+        return []
+    inside = mask(saliency)
+    left, top, width, height = opencv().boundingRect(inside)
+    _, numbers, stats, _ = opencv().connectedComponentsWithStats(inside[top : top + height, left : left + width])
+    parts = []
+    for number in np.flatnonzero(~presence.are_specks(stats[1:, 4])) + 1:  # Number 0 is the background.
+        x, y, width, height, area = stats[number].tolist()
+        around = Box(left + x, top + y, left + x + width, top + y + height)
+        parts.append(Part(around, area, numbers[y : y + height, x : x + width], int(number)))
+    return parts
+
+
 def box(saliency: np.ndarray) -> Box | None:
     """Find the tightest box around the pixels that are above 127, without specks.
 
@@ -41,11 +65,7 @@ def box(saliency: np.ndarray) -> Box | None:
     Returns:
         The box, or None if the map is empty.
     """
-    if presence.is_empty(np, checked_map(saliency)):
+    if not (parts := connected_parts(saliency)):
         return None
-    inside = mask(saliency)
-    left, top, width, height = opencv().boundingRect(inside)
-    stats = opencv().connectedComponentsWithStats(inside[top : top + height, left : left + width])[2][1:]
-    kept = stats[~presence.are_specks(stats[:, 4])]
-    corners = kept[:, :2] + (left, top)
-    return Box(*corners.min(0).tolist(), *(corners + kept[:, 2:4]).max(0).tolist())
+    lefts, tops, rights, bottoms = zip(*(part.box for part in parts), strict=True)
+    return Box(min(lefts), min(tops), max(rights), max(bottoms))
