@@ -22,6 +22,7 @@ from cosodrt.io.depth import check_bit_depth
 from cosodrt.io.files import sha256
 from cosodrt.models import registry
 from cosodrt.models.recipe import PathLike, Recipe, parse_size
+from cosodrt.models.spec import ModelSpec
 from cosodrt.runtime.assembly import Assembly
 from cosodrt.runtime.backends import registry as backends
 from cosodrt.runtime.backends.protocol import Request
@@ -36,6 +37,7 @@ from cosodrt.system import extras, forking, resources
 
 logger = logging.getLogger(__name__)
 ExportPrecision = Literal["fp16", "fp32"]
+NamedPrecision = Literal["fp16", "fp32", "int8"]
 _CPU_BATCH = 4
 
 
@@ -64,7 +66,7 @@ def make_bundle(
 
 
 def _cached(key: str, title: str, build: bool, make: Callable[[Path], Bundle]) -> Bundle:
-    """Return the bundle called `key` in the user's cache. On first use, `make` writes it, and messages say `title`."""
+    """Return the bundle called `key` in the user's cache. On first use, `make` writes it. Errors call it `title`."""
     folder = cache.root() / "bundles" / key
     with cache.lock(folder.name):
         if folder.exists():
@@ -80,14 +82,43 @@ def _cached(key: str, title: str, build: bool, make: Callable[[Path], Bundle]) -
                 "Run once without --no-build, or give a bundle from `cosodrt export`."
             )
         cache.folder("bundles")  # A read-only cache fails here, before the long work.
-        logger.info("Exporting %s into %s. This happens once.", title, folder)
         return make(folder)
 
 
-def cached_bundle(recipe: Recipe, precision: ExportPrecision, build: bool = True) -> Bundle:
+def _announce(action: str, title: str, folder: Path) -> None:
+    logger.info("%s %s into %s. This happens once.", action, title, folder)
+
+
+def cached_bundle(recipe: Recipe, precision: NamedPrecision, build: bool = True) -> Bundle:
     """Return the recipe's bundle from the user's cache, into which it is exported on first use."""
-    key = recipe.cache_name(precision)
-    return _cached(key, recipe.model.name, build, lambda folder: make_bundle(recipe, folder, precision))
+    title = recipe.model.name
+
+    def make(folder: Path) -> Bundle:
+        if precision != "int8":
+            _announce("Exporting", title, folder)
+            return make_bundle(recipe, folder, precision)
+        for module in ("onnx", "onnx_ir", "onnxruntime"):
+            extras.require(module, "cpu", f"Running {title} in int8")
+        from cosodrt.export.integers import with_integer_products
+
+        original = cached_bundle(recipe, "fp32")
+        _announce("Quantising", title, folder)
+        return with_integer_products(original, folder)
+
+    return _cached(recipe.cache_name(precision), title, build, make)
+
+
+def named_precision(model: ModelSpec, precision: str | None, on_gpu: bool) -> NamedPrecision:
+    """Return the precision in which a model that was given by name runs. `precision` is the user's choice, if any."""
+    has_integers = model.integers_on_cpu and not on_gpu
+    if precision is None:
+        return "fp16" if on_gpu else "int8" if has_integers else "fp32"
+    if precision in ("fp16", "fp32") or (precision == "int8" and has_integers):
+        return cast(NamedPrecision, precision)
+    raise InputError(
+        f"The precision is '{precision}'; expected {'int8, ' * has_integers}fp16 or fp32 for {model.name} on "
+        f"{'a GPU' if on_gpu else 'the CPU'}. For others, see `cosodrt calibrate`."
+    )
 
 
 def _bundle_of_file(path: Path, size: Size | None, precision: str | None, output: str | None, build: bool) -> Bundle:
@@ -95,6 +126,7 @@ def _bundle_of_file(path: Path, size: Size | None, precision: str | None, output
     key = hashlib.sha256(repr((__version__, path.name, digest, size, precision, output)).encode()).hexdigest()
 
     def make(folder: Path) -> Bundle:
+        _announce("Exporting", str(path), folder)
         for module in ("onnx", "onnx_ir"):
             extras.require(module, "hub", f"Reading {path}")
         from cosodrt.export.group_file import convert
@@ -156,8 +188,12 @@ class _Request(Request):
 
     def bundle(self, device: Device) -> Bundle:
         if isinstance(self.source, Recipe):
-            precision = cast(ExportPrecision, self.precision or ("fp32" if device.gpu is None else "fp16"))
+            precision = named_precision(self.source.model, self.precision, device.gpu is not None)
             self.source = cached_bundle(self.source, precision, self.build)
+        elif self.source.manifest.cpu_only and device.gpu is not None:
+            raise InputError(
+                f"{self.source.folder} runs only on the CPU. Use --device cpu, or a bundle from `cosodrt export`."
+            )
         elif self.weights or self.backbone:
             Recipe.of_bundle(self.source, self.weights, self.backbone)  # This refuses any but the bundle's own.
         return self.source
@@ -206,7 +242,8 @@ def load(
         backend: "auto", "tensorrt", "onnxruntime" or "torch".
         device: "auto", "cpu", "cuda" or "cuda:N".
         size: The networks' input, as a side or (height, width).
-        precision: "fp16" or "fp32". By default FP16 on a GPU and FP32 on the CPU. An ONNX file keeps its own.
+        precision: "fp16", "fp32" or, for `coeg-dino` on the CPU, "int8". By default FP16 on a GPU. On the CPU, INT8 for
+            `coeg-dino` and FP32 for the other models. A bundle or an ONNX file keeps its own.
         ranking: Switch manifold ranking on or off. By default, as the model has it.
         crf: Likewise for the CRF.
         detail: For `coeg-dino`, how closely to look at frames that are larger than the networks' input. "off" makes one
@@ -229,12 +266,9 @@ def load(
     where = open_device(gpu)
     source: Recipe | Bundle
     if model is None or (isinstance(model, str) and model in registry.MODELS):
-        if precision not in (None, "fp16", "fp32"):
-            raise InputError(
-                f"The precision is '{precision}'; expected fp16 or fp32. For others, see `cosodrt calibrate`."
-            )
         _check_no_map_output(map_output)
         source = Recipe.choose(model, weights, backbone, size, custom_backbone)
+        named_precision(source.model, precision, gpu is not None)
     else:
         source = open_model(model, size, precision, map_output, build)
     request = _Request(source, weights, backbone, precision, max_batch, threads, build, trust_engines)

@@ -187,6 +187,8 @@ class Method(Record, frozen=True, kw_only=True):
 class Manifest(Method, frozen=True, kw_only=True):
     format: int = FORMAT
     precision: Precision
+    cpu_only: bool = False
+    """Whether the graphs use the integer operators of ONNX Runtime's CPU provider, and so run nowhere else."""
     networks: Annotated[dict[_Name, Network], Meta(min_length=1)]
     reference: File
     """Sample inputs, and FP32 PyTorch's outputs for them."""
@@ -199,6 +201,11 @@ class Manifest(Method, frozen=True, kw_only=True):
         shapes = {network.image.shape[1:] for network in self.networks.values()}
         if "weights" not in self.sources or shapes != {(*self.size, 3)}:
             raise ValueError("it does not fit together: it needs a source of weights, and networks of its size")
+
+    @property
+    def has_half_tensors(self) -> bool:
+        """Whether the graphs may hold FP16 tensors. A calibrated bundle keeps those of its original."""
+        return self.precision != "fp32" and not self.cpu_only
 
     @property
     def takes_whole_group(self) -> bool:

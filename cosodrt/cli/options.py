@@ -175,8 +175,8 @@ class Loading:
     precision: Annotated[
         str | None,
         Option(
-            metavar="fp16|fp32",
-            help="The networks' precision. Default: fp16 on a GPU, and fp32 on the CPU.",
+            metavar="fp16|fp32|int8",
+            help="The networks' precision. Default: fp16 on a GPU. On the CPU, int8 for coeg-dino and otherwise fp32.",
             rich_help_panel=Panel.HARDWARE,
         ),
     ] = None

@@ -33,5 +33,5 @@ def rounding_runner(bundle: Bundle, name: str) -> CpuRunner:
     """Return a CPU runner for the bundle's network called `name`, which rounds the network's FP16 tensors, if any."""
     network = bundle.network(name)
     path = bundle.path(network.file)
-    graph = path if bundle.manifest.precision == "fp32" else emulate_half(onnx.load(path)).SerializeToString()
+    graph = emulate_half(onnx.load(path)).SerializeToString() if bundle.manifest.has_half_tensors else path
     return CpuRunner(CpuSession(graph), network)

@@ -74,6 +74,8 @@ class ModelSpec:
     """The hashes of earlier default weights whose states stay valid, because the descriptors mean the same."""
     template: Template | None = None
     """The graphs for the published backbone, the default weights and the default size."""
+    integers_on_cpu: bool = False
+    """Whether its work is in large matrix products, which a CPU then computes in 8-bit integers by default."""
     own_tensor: str | None = None
     """A tensor that only this model's safetensors files have, by which `--weights` alone selects the model."""
     training: TrainingDefaults | None = None

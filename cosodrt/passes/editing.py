@@ -8,6 +8,7 @@ import onnx
 import onnx_ir as ir
 
 FLOAT, HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16
+_RUNTIME_DOMAIN = "com.microsoft"
 
 
 def read(serialised: bytes) -> ir.Model:
@@ -51,7 +52,9 @@ def inputs_of(node: ir.Node) -> list[ir.Value]:
     return [value for value in node.inputs if value is not None]
 
 
-def add_node(graph: ir.Graph, operator: str, inputs: Sequence[ir.Value], name: str, **attributes: Any) -> ir.Value:
+def add_node(
+    graph: ir.Graph, operator: str, inputs: Sequence[ir.Value | None], name: str, **attributes: Any
+) -> ir.Value:
     """Append a node with one output, which is called `name`, and return that output.
 
     If a node earlier in the graph is to read the output, call `graph.sort()` after the last edit.
@@ -59,6 +62,33 @@ def add_node(graph: ir.Graph, operator: str, inputs: Sequence[ir.Value], name: s
     output = ir.Value(name=name)
     graph.append(ir.node(operator, inputs, attributes, outputs=[output], name=f"{name}.{operator}"))
     return output
+
+
+def add_runtime_node(
+    graph: ir.Graph, operator: str, inputs: Sequence[ir.Value | None], name: str, **attributes: Any
+) -> ir.Value:
+    """Do as `add_node` does, for one of ONNX Runtime's own operators."""
+    output = add_node(graph, operator, inputs, name, **attributes)
+    graph[-1].domain, graph.opset_imports[_RUNTIME_DOMAIN] = _RUNTIME_DOMAIN, 1
+    return output
+
+
+def replace_result(old: ir.Value, new: ir.Value) -> None:
+    """Let `new` take the place, name, type and shape of a node's result. That node is then unused."""
+    name, old.name = old.name, f"{old.name}.replaced"
+    new.name, new.type, new.shape = name, old.type, old.shape
+    old.replace_all_uses_with(new, replace_graph_outputs=True)
+
+
+def bias_of(product: ir.Node, channels: int) -> tuple[ir.Value | None, ir.Value]:
+    """Return a MatMul's stored bias and the sum that holds it. Without one, return None and the product itself."""
+    result = product.outputs[0]
+    readers = result.consumers()
+    if len(readers) == 1 and readers[0].op_type == "Add" and not result.is_graph_output():
+        for bias in inputs_of(readers[0]):
+            if bias.const_value is not None and bias.const_value.shape == [channels]:
+                return bias, readers[0].outputs[0]
+    return None, result
 
 
 def add_weight(graph: ir.Graph, name: str, array: np.ndarray) -> ir.Value:

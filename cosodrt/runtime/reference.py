@@ -12,6 +12,8 @@ from cosodrt.runtime.stages import run_network
 
 TOLERANCES = {"fp32": 1e-3, "fp16": 3e-2}
 """The relative error that a correct graph of each precision stays under."""
+CPU_INTEGER_TOLERANCE = 0.15
+"""The same for a network whose products are quantised as it runs on a CPU. DINOv2's last tokens err by about 0.07."""
 _RUNS = 3
 
 
@@ -70,6 +72,8 @@ def check_reference(bundle: Bundle, network: str, runner: Runner, device: Device
             source = "the ONNX file" if runner.signature.stage is Stage.GROUP else "PyTorch"
             found = "is not finite" if np.isinf(error) else f"differs from {source}'s by {error:.2%}"
             remedy = "Check the weights" if bundle.manifest.precision == "fp32" else "Export with --precision fp32"
+            if bundle.manifest.cpu_only:
+                remedy = "Use --precision fp32"
             raise NumericalError(
                 f"The {network} {what} was rejected: its '{name}' {found}, and {tolerance:.2%} is allowed. {remedy}."
             )

@@ -74,7 +74,7 @@ def load_subject(bundle: Bundle, **options: Any) -> Pipeline:
             "verify with --backend onnxruntime."
         ) from error
     is_widened = BACKENDS[pipeline.backend].widens_fp16_on_cpu and pipeline.stages.device.gpu is None
-    if is_widened and bundle.manifest.precision != "fp32":
+    if is_widened and bundle.manifest.has_half_tensors:
         _round_like_a_gpu(bundle, pipeline)
     return pipeline
 

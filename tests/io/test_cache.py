@@ -35,7 +35,7 @@ def test_a_read_only_cache_serves_what_it_holds_and_says_what_to_do_otherwise(ti
     shutil.copytree(tiny_bundle.folder, own_cache / "bundles" / tiny_bundle.folder.name)
     (own_cache / "locks").mkdir()
     predict = sys.executable, "-m", "cosodrt", "predict", sample.IMAGES, "--device", "cpu", "-o", tmp_path / "maps"
-    warm = run_with_read_only(own_cache, *predict, "--size", 56)
+    warm = run_with_read_only(own_cache, *predict, "--size", 56, "--precision", "fp32")
     assert warm.returncode == 0, warm.stderr
     expected = tiny.predict(images.list_images(sample.IMAGES))[2]
     np.testing.assert_array_equal(Image.open(tmp_path / "maps/cat.png"), expected)

@@ -37,6 +37,7 @@ SPEC = ModelSpec(
     head_sha256="2e61e0f3d0eb69d081366a53d21bb42d49ce7dc63800ec5f592b9cc8af9c939e",
     earlier_heads=("c1eccf8e490e953b2468dc4e7e29432fd1fcb4a4ebe236cbbd0e136081f71e62",),
     template=Template(Path(__file__).parent / "template", graph_weights),
+    integers_on_cpu=True,
     own_tensor="probe.weight",
     training=TrainingDefaults(
         "cosodrt.training.group_task:GroupTask",

@@ -103,7 +103,7 @@ def onnx_runner(bundle: Bundle, name: str, device: Device, threads: int | None =
     if device.gpu is not None:
         return CudaRunner(path, network, device)
     require_onnxruntime("Running on the CPU")
-    graph = path if bundle.manifest.precision == "fp32" else widened(path, network.file.sha256)
+    graph = widened(path, network.file.sha256) if bundle.manifest.has_half_tensors else path
     try:
         return CpuRunner(CpuSession(graph, threads), network)
     except Exception as error:
