@@ -8,7 +8,8 @@ from cosodrt.errors import CosodrtError
 
 if TYPE_CHECKING:
     from cosodrt.loading import load
-    from cosodrt.runtime.pipeline import Maps, Pipeline, Prediction
+    from cosodrt.runtime.pipeline import Pipeline
+    from cosodrt.runtime.predictions import Maps, Prediction
     from cosodrt.runtime.state import GroupState
 
 # ONNX Runtime sends telemetry to Microsoft unless this is set before it starts.
@@ -20,7 +21,8 @@ __all__ = ["CosodrtError", "GroupState", "Maps", "Pipeline", "Prediction", "load
 _HOMES = {
     "load": "loading",
     "GroupState": "runtime.state",
-    **dict.fromkeys(("Maps", "Pipeline", "Prediction"), "runtime.pipeline"),
+    "Pipeline": "runtime.pipeline",
+    **dict.fromkeys(("Maps", "Prediction"), "runtime.predictions"),
 }
 
 

@@ -38,18 +38,21 @@ class FileReader:
         """Start decoding a file on another thread. Large files take turns, so that they fit in memory."""
         return _pool(os.getpid(), self._threads).submit(self._read, source)
 
+    def submit_whole(self, source: images.ImageSource) -> Future[Photo]:
+        """Do what `submit` does, but keep the image's full size."""
+        return _pool(os.getpid(), self._threads).submit(images.read_photo, source, None, self.bit_depth)
+
     def _read(self, source: images.ImageSource) -> Photo:
         photo = images.read_photo(source, self.size, self.bit_depth)
         return Photo(downscale_frame(photo.pixels, self.size), photo.size)
 
-    def convert(self, image: Image.Image, name: str) -> Photo:
-        """Take a Pillow image as it is in memory: turning it upright is the caller's choice."""
+    def convert(self, image: Image.Image, name: str) -> np.ndarray:
+        """Return a Pillow image's RGB pixels at their full size, as they are in memory: they are not turned upright."""
         if not (image.height and image.width):
             raise InputError(f"{name} has {image.width}×{image.height} pixels; expected at least one.")
         images.check_pixel_count((image.height, image.width), name)
         with memory.working_on(name, image.height * image.width):
-            pixels = images.to_rgb(image, name, self.bit_depth)
-        return Photo(downscale_frame(pixels, self.size), (image.height, image.width))
+            return images.to_rgb(image, name, self.bit_depth)
 
     def read_prior(self, given: object, name: str) -> np.ndarray:
         """Read a ready-made saliency map, from a file or an array, as logits."""

@@ -14,6 +14,7 @@ from PIL import Image
 from cosodrt import images
 from cosodrt.errors import InputError
 from cosodrt.images import Size
+from cosodrt.runtime.devices.cpu import downscale_frame
 from cosodrt.runtime.file_reader import FILE_TYPES, FileReader
 from cosodrt.runtime.protocols import Array, Device
 
@@ -33,6 +34,10 @@ class Frame:
     """The name of the file or Pillow image that it came from. Then `pixels` are RGB, at the networks' size."""
     prior: Array = None
     """The logits of a ready-made saliency map, at the networks' size."""
+    original: Any = None
+    """For a second look: the frame's file, its full-size array, or a function that gives that array."""
+    is_copy: bool = False
+    """Whether that array is held by this frame alone, and not by the caller."""
 
     @property
     def name(self) -> str:
@@ -44,7 +49,7 @@ class _Decoding:
     """A file that another thread is still decoding."""
 
     index: int
-    name: str
+    source: images.ImageSource
     photo: Future[images.Photo]
 
 
@@ -82,11 +87,18 @@ def _from_array(index: int, given: Any, device: Device) -> Frame:
     if not (type(given) is np.ndarray or device.owns(given)):
         pixels = _as_array(given, f"Frame {index}", device)
     _check_array(pixels.shape, pixels.dtype, index)
-    return Frame(index, pixels.shape[:2], pixels, type(pixels) is not np.ndarray)
+    return Frame(index, pixels.shape[:2], pixels, type(pixels) is not np.ndarray, original=pixels)
 
 
-def _from_photo(index: int, name: str, photo: images.Photo) -> Frame:
-    return Frame(index, photo.size, photo.pixels, file=name)
+def _from_file(decoding: _Decoding) -> Frame:
+    photo = decoding.photo.result()
+    return Frame(decoding.index, photo.size, photo.pixels, file=str(decoding.source), original=decoding.source)
+
+
+def _from_pillow(index: int, image: Image.Image, reader: FileReader) -> Frame:
+    pixels = reader.convert(image, name := f"Frame {index}")
+    small = downscale_frame(pixels, reader.size)
+    return Frame(index, (image.height, image.width), small, file=name, original=pixels, is_copy=True)
 
 
 def one_for_each(frames: Iterable[object], priors: Sequence[object]) -> Iterable[object]:
@@ -156,9 +168,7 @@ def read_frames(
         while waiting and (len(waiting) > keep or isinstance(waiting[0], Frame)):
             first = waiting.popleft()
             try:
-                frame = (
-                    first if isinstance(first, Frame) else _from_photo(first.index, first.name, first.photo.result())
-                )
+                frame = first if isinstance(first, Frame) else _from_file(first)
             except InputError as error:
                 if skip is None:
                     raise
@@ -170,14 +180,15 @@ def read_frames(
         for index, given in enumerate(frames):
             check_group_size(index + 1)
             if isinstance(given, FILE_TYPES):
-                waiting.append(_Decoding(index, str(given), reader.submit(given)))
+                waiting.append(_Decoding(index, given, reader.submit(given)))
             elif isinstance(given, Image.Image):
-                waiting.append(_from_photo(index, f"Frame {index}", reader.convert(given, f"Frame {index}")))
+                waiting.append(_from_pillow(index, given, reader))
             else:
                 frame = _from_array(index, given, device)
                 if must_copy:
                     with device.working():
-                        frame.pixels = frame.pixels.copy()
+                        frame.pixels = frame.original = frame.pixels.copy()
+                        frame.is_copy = True
                         if frame.on_gpu:
                             device.wait()
                 if not waiting:

@@ -1,73 +1,36 @@
 """The pipeline, which takes a caller's frames through the stages in batches, and returns their maps."""
 
+import functools
 import itertools
-import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import closing
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, overload
 
 import numpy as np
 
-from cosodrt.bundle.contract import Role
-from cosodrt.errors import InputError, NumericalError
+from cosodrt.errors import InputError
 from cosodrt.runtime import frames as reading
+from cosodrt.runtime.delivery import Collect, Delivery, FirstPass
+from cosodrt.runtime.detail.levels import Detail
+from cosodrt.runtime.detail.tracking import Tracker
 from cosodrt.runtime.file_reader import FileReader
 from cosodrt.runtime.frames import Frame
-from cosodrt.runtime.presence import presence_of, strength_of
+from cosodrt.runtime.originals import keep_originals, read_originals
+from cosodrt.runtime.predictions import QUIET, Maps, Observer, Prediction
 from cosodrt.runtime.protocols import Array, Axis
-from cosodrt.runtime.stages import Report, Stages, group_too_large
+from cosodrt.runtime.stages import Stages, group_too_large
 from cosodrt.runtime.state import GroupState
 from cosodrt.runtime.store import Store
+from cosodrt.runtime.targets import ResidentTargets, States, Target, checked_states
+from cosodrt.runtime.tensors import Encoded
 
-logger = logging.getLogger(__name__)
 ChannelOrder = Literal["rgb", "bgr"]
 _Flagged = tuple[list[Frame], Array]  # This is a batch, and which of its frames gave finite outputs.
-_Collect = Callable[[], list["Prediction"]]  # This waits for a batch that has been queued.
 _LONE = "A group of one image has nothing to compare with, so its map is the prior alone: all that is salient."
 _AMBIGUOUS = (
-    "The group is ambiguous: two objects are about equally common, and the maps may mark either. "
-    "Add images that show only the one you want."
+    "The group is ambiguous: its images have no object in common, or two that are about equally common, and the maps "
+    "may mark anything. Add images that show only the one you want, or point it out with `cosodrt fit`."
 )
-
-
-@dataclass(frozen=True)
-class Prediction:
-    index: int
-    """The frame's place in the input."""
-    map: Array
-    """The H×W uint8 map, at the frame's size. It is on the GPU if the frame was."""
-    empty: bool
-    """Whether less than 0.5 % of the map is marked."""
-    presence: float | None
-    """How surely the image holds the group's object, from 0 to 1. It is None for models that cannot tell."""
-    ambiguous: bool
-    """Whether the group has two objects that are about equally common."""
-
-
-class Maps(list[Array]):
-    """A list with one map for each frame. `empty`, `presence` and `ambiguous` are those of `Prediction`."""
-
-    def __init__(self, predictions: Sequence[Prediction] = ()) -> None:
-        super().__init__(prediction.map for prediction in predictions)
-        self.empty = [prediction.empty for prediction in predictions]
-        self.presence = [prediction.presence for prediction in predictions]
-        self.ambiguous = any(prediction.ambiguous for prediction in predictions)
-
-
-@dataclass(frozen=True)
-class Observer:
-    """Callbacks that follow one call. By default, warnings are logged, and an unreadable file fails the group."""
-
-    warn: Callable[[str], None] = logger.warning
-    encoded: Callable[[int], None] = lambda count: None
-    """Called with the length of each batch that has been encoded."""
-    skip: Callable[[InputError], None] | None = None
-    """If set, unreadable files are passed to it and left out."""
-
-
-QUIET = Observer(warn=lambda message: None)
-"""An observer that does not warn about a lone image or an ambiguous group."""
 
 
 class Pipeline:
@@ -80,17 +43,15 @@ class Pipeline:
         precision: str,
         max_batch: int,
         reader: FileReader | None = None,
-        detail: str = "off",
+        detail: Detail = "off",
     ) -> None:
-        self.detail = detail
         self.stages, self.backend, self.precision, self.max_batch = stages, backend, precision, max_batch
         self.model, self.size, self.device = stages.method.model, stages.method.size, stages.device.name
-        self.reader = reader or FileReader(self.size)
+        self.reader, self.detail = reader or FileReader(self.size), detail
         self.uses_graphs = all(runner.can_be_recorded for runner in stages.runners.values())
-        """Whether a call on one batch is replayed as one CUDA graph."""
+        """Whether the first pass over one batch is replayed as one CUDA graph."""
         self._identity = object()  # It tells this pipeline's CUDA graphs from others on the same device.
-        self._state: GroupState | None = None
-        self._state_axes: dict[int, Axis] = {}  # One for each length, so a damaged state spoils no later one.
+        self._resident, self._delivery = ResidentTargets(stages.device), Delivery(stages, max_batch, detail)
 
     def __str__(self) -> str:
         size = f"{self.size[0]}x{self.size[1]}"
@@ -102,15 +63,20 @@ class Pipeline:
         twin.uses_graphs = False
         return twin
 
+    def with_detail(self, detail: Detail) -> "Pipeline":
+        """Return a pipeline that shares these networks, and has another level of detail."""
+        return Pipeline(self.stages, self.backend, self.precision, self.max_batch, self.reader, detail)
+
     def summary(self) -> dict[str, object]:
-        """Return the model, size, back end, device and precision, for JSON."""
-        return {name: getattr(self, name) for name in ("model", "size", "backend", "device", "precision")}
+        """Return the model, size, back end, device, precision and level of detail, for JSON."""
+        return {name: getattr(self, name) for name in ("model", "size", "backend", "device", "precision", "detail")}
 
     def check_group_size(self, count: int) -> None:
         """Refuse a group of `count` images if the model takes its whole group in one batch, and that is too many."""
         if self.stages.takes_whole_group and count > self.max_batch:
             raise group_too_large(count, self.max_batch)
 
+    @overload
     def predict(
         self,
         frames: Iterable[object],
@@ -118,56 +84,89 @@ class Pipeline:
         channel_order: ChannelOrder = "rgb",
         state: GroupState | None = None,
         priors: Sequence[object] | None = None,
-    ) -> Maps:
+    ) -> Maps: ...
+
+    @overload
+    def predict(
+        self,
+        frames: Iterable[object],
+        *,
+        channel_order: ChannelOrder = "rgb",
+        state: Mapping[str, GroupState],
+        priors: Sequence[object] | None = None,
+    ) -> dict[str, Maps]: ...
+
+    def predict(
+        self,
+        frames: Iterable[object],
+        *,
+        channel_order: ChannelOrder = "rgb",
+        state: States | None = None,
+        priors: Sequence[object] | None = None,
+    ) -> Maps | dict[str, Maps]:
         """Mark the object that the frames have in common: one H×W uint8 map each, which the caller owns.
 
         Args:
             frames: Paths, or H×W×3 uint8 arrays of any sizes, on the host or the GPU.
             channel_order: Of the arrays; "bgr" for OpenCV's.
-            state: From `fit`. Marks that group's object, in each frame on its own.
+            state: From `fit`. Marks that group's object, in each frame on its own. With a dict of states by name, all
+                those objects are marked, and a pixel goes to one of them at most.
             priors: For CoEG-Net: a ready-made saliency map for each frame, as a path or H×W uint8 array.
 
         Returns:
-            The maps in the frames' order, each at its frame's size, and on the GPU if its frame was.
+            The maps in the frames' order, each at its frame's size, and on the GPU if its frame was. With a dict of
+            states, a dict of such maps by name.
         """
-        return Maps(list(self.iter_predict(frames, channel_order=channel_order, state=state, priors=priors)))
+        found = list(self.iter_predict(frames, channel_order=channel_order, state=state, priors=priors))
+        if isinstance(state, Mapping):
+            return {name: Maps(found[index :: len(state)]) for index, name in enumerate(state)}
+        return Maps(found)
 
     def iter_predict(
         self,
         frames: Iterable[object],
         *,
         channel_order: ChannelOrder = "rgb",
-        state: GroupState | None = None,
+        state: States | None = None,
         priors: Sequence[object] | None = None,
         observer: Observer = Observer(),
+        tracker: Tracker | None = None,
     ) -> Iterator[Prediction]:
         """Do what `predict` does, but give one `Prediction` at a time, for groups that do not fit in memory.
 
-        It takes the arguments of `predict`, and an `observer` that is told of warnings and progress.
+        It takes the arguments of `predict`, and an `observer` that is told of warnings and progress. With a dict of
+        states, each frame gives one prediction for each object, in the dict's order. `cosodrt.video.stream` passes
+        each frame of a video with the same states and the same `tracker`, which remembers the frame before.
         """
-        if state is not None:
-            if not isinstance(state, GroupState):
-                raise InputError(f"The state is a {type(state).__name__}; expected one from fit or GroupState.load.")
-            if state is not self._state:
-                state.check(self.stages.method)
+        states = None if state is None else checked_states(state, self.stages.method)
         batches = self._read(frames, channel_order, priors, observer)
         bgr = channel_order == "bgr"
-        if state is not None or self.stages.method.grouping is None:
+        if states or self.stages.method.grouping is None:
             for batch in batches:
-                yield from self._run_batch(batch, bgr, observer, state)()
+                yield from self._run_batch(batch, bgr, observer, states, tracker=tracker)()
             return
         first = list(itertools.islice(batches, 2))
-        if len(first) == 1:
-            collects: Iterable[_Collect] = [self._run_batch(first[0], bgr, observer, fit=len(first[0]) > 1)]
-        else:
-            collects = self._run_group(itertools.chain(first, batches), bgr, observer)
         if len(first) == len(first[0]) == 1:
             observer.warn(_LONE)
-        for index, collect in enumerate(collects):
-            predictions = collect()
-            if index == 0 and predictions[0].ambiguous:
+        if len(first) == 1:
+            predictions = self._run_batch(first[0], bgr, observer, fit=len(first[0]) > 1)()
+        else:
+            predictions = self._run_group(itertools.chain(first, batches), bgr, observer)
+        for number, prediction in enumerate(predictions):
+            if number == 0 and prediction.ambiguous:
                 observer.warn(_AMBIGUOUS)
-            yield from predictions
+            yield prediction
+
+    def iter_encoded(
+        self, frames: Iterable[object], *, channel_order: ChannelOrder = "rgb", observer: Observer = Observer()
+    ) -> Iterator[tuple[list[Frame], Encoded]]:
+        """Run only the encode stage, and give each batch of frames with its tensors, which are on the device."""
+        for batch in self._read(frames, channel_order, None, observer):
+            with self.stages.device.working():
+                encoded = self._encode(batch, channel_order == "bgr")
+                self._check_finite([(batch, encoded.finite)])
+            observer.encoded(len(batch))
+            yield batch, encoded
 
     def fit(
         self,
@@ -188,7 +187,7 @@ class Pipeline:
             raise InputError(f"{self.model} looks at single images, so it has nothing to fit. Use a group model.")
         with closing(Store(device)) as store:
             batches = self._read(frames, channel_order, priors, observer)
-            group, axis = self._fit_group(batches, channel_order == "bgr", observer, store)
+            group, axis = self._fit_group(batches, channel_order == "bgr", observer, store, to_decode=False)
         with device.working():
             self._check_finite(group)
             state = GroupState.of(axis, method, sum(len(batch) for batch, _ in group), device)
@@ -237,108 +236,83 @@ class Pipeline:
             frame.prior = None
         return logits
 
-    def _axis_of(self, state: GroupState) -> Axis:
-        """Return the state's axis in arrays that keep their addresses when the state changes, as CUDA graphs need."""
-        if state is not self._state:
-            xp, self._state = self.stages.device.xp, None
-            given = [None if part is None else xp.array(part, np.float32) for part in state.axis(self.stages.device)]
-            for kept, part in zip(self._state_axes.setdefault(state.length, Axis(*given)), given, strict=True):
-                if kept is not None:
-                    kept[...] = part
-            self._state = state
-        return self._state_axes[state.length]
+    def _encode(self, batch: list[Frame], bgr: bool) -> Encoded:
+        image = self.stages.device.xp.empty((len(batch), *self.size, 3), np.uint8)
+        reading.to_image(batch, image, self.stages.device, bgr)
+        return self.stages.encode(image, self._priors(batch))
+
+    def _decode(self, encoded: Encoded, target: Target) -> FirstPass:
+        decoded = self.stages.decode(encoded, target.axis, target.rivals)
+        return FirstPass(target, decoded.map, decoded.attention, self.stages.report(decoded, target.axis))
 
     def _run_batch(
-        self, batch: list[Frame], bgr: bool, observer: Observer, state: GroupState | None = None, fit: bool = False
-    ) -> _Collect:
+        self,
+        batch: list[Frame],
+        bgr: bool,
+        observer: Observer,
+        states: dict[str | None, GroupState] | None = None,
+        fit: bool = False,
+        tracker: Tracker | None = None,
+    ) -> Collect:
         """Queue all stages for one batch. With `fit`, the batch is the whole group, and gives the axis."""
-        stages, device = self.stages, self.stages.device
+        stages, device, given = self.stages, self.stages.device, list(states.values()) if states else []
         with device.working():
             image = device.buffer(stages.image_name, (self.max_batch, *self.size, 3), "uint8")[: len(batch)]
             reading.to_image(batch, image, device, bgr)
-            priors, given_axis = self._priors(batch), None if state is None else self._axis_of(state)
+            priors, resident = self._priors(batch), self._resident.of(states) if states else ()
 
-            def work() -> tuple[Array, Array]:
+            def work() -> list[FirstPass]:
                 encoded = stages.encode(image, priors)
-                if state is not None:
+                for state in given:
                     state.check_length(encoded.descriptors)
-                axis = stages.fit_batch(encoded) if fit else given_axis
-                decoded = stages.decode(encoded, axis)
-                return decoded.map, stages.report(decoded, axis)
+                targets = resident or [Target(stages.fit_batch(encoded) if fit else None)]
+                return [self._decode(encoded, target) for target in targets]
 
             if self.uses_graphs and priors is None:
-                maps, report = device.replay((self._identity, len(batch), fit, state and state.length), work)
+                layout = tuple((state.length, len(state.unwanted or b"")) for state in given)
+                passes = device.replay((self._identity, len(batch), fit, layout), work)
+                if resident:  # A graph gives back the targets that it was recorded with, under their names of then.
+                    passes = [one._replace(target=target) for one, target in zip(passes, resident, strict=True)]
             else:
-                maps, report = work()
-            collect = self._deliver(batch, maps, report)
+                passes = work()
+            collect = self._delivery.start(batch, passes, functools.partial(read_originals, self.reader, bgr), tracker)
         observer.encoded(len(batch))
         return collect
 
     def _fit_group(
-        self, batches: Iterable[list[Frame]], bgr: bool, observer: Observer, store: Store
+        self, batches: Iterable[list[Frame]], bgr: bool, observer: Observer, store: Store, to_decode: bool = True
     ) -> tuple[list[_Flagged], Axis]:
         """Encode every batch into the store, and find the group's axis."""
-        stages, device, group = self.stages, self.stages.device, []
+        device, group = self.stages.device, []
         for batch in batches:
             with device.working():
-                image = device.xp.empty((len(batch), *self.size, 3), np.uint8)
-                reading.to_image(batch, image, device, bgr)
-                store.add(encoded := stages.encode(image, self._priors(batch)))
+                store.add(encoded := self._encode(batch, bgr))
+                keep_originals(batch, store, lambda frame: to_decode and self._delivery.looks_again_at(frame))
             group.append((batch, encoded.finite))
             observer.encoded(len(batch))
         with device.working():
-            return group, stages.fit(store.descriptors)
+            return group, self.stages.fit(store.descriptors)
 
-    def _run_group(self, batches: Iterable[list[Frame]], bgr: bool, observer: Observer) -> Iterator[_Collect]:
+    def _run_group(self, batches: Iterable[list[Frame]], bgr: bool, observer: Observer) -> Iterator[Prediction]:
         """Run a group of several batches. The device decodes the next batch while the caller takes this one."""
-        stages, device = self.stages, self.stages.device
+        device, originals = self.stages.device, functools.partial(read_originals, self.reader, bgr)
         with closing(Store(device)) as store:
             group, axis = self._fit_group(batches, bgr, observer, store)
             with device.working():
                 self._check_finite(group)  # One bad image spoils the axis, and so the maps of all batches.
-            queued: list[_Collect] = []
+            queued: list[Collect] = []
             for index, (batch, _) in enumerate(group):
                 with device.working():
-                    decoded = stages.decode(store.batch(index), axis)
-                    queued.append(self._deliver(batch, decoded.map, stages.report(decoded, axis)))
+                    queued.append(
+                        self._delivery.start(batch, [self._decode(store.batch(index), Target(axis))], originals)
+                    )
                 if index:
-                    yield queued.pop(0)
-            yield queued.pop()
-
-    def _deliver(self, batch: list[Frame], small_maps: Array, rows: Array) -> _Collect:
-        sizes, on_gpu = [frame.size for frame in batch], [frame.on_gpu for frame in batch]
-        delivered = self.stages.device.deliver(small_maps, sizes, on_gpu, rows)
-
-        def collect() -> list[Prediction]:
-            maps, rows = delivered()
-            report = Report(*rows.tolist())
-            if not all(report.finite):
-                self._check_finite([(batch, np.array(report.finite))])
-            ambiguous = bool(report.ambiguous[0])
-            return [
-                Prediction(
-                    frame.index, saliency, strength_of(area, self.size[0] * self.size[1]) < 1, presence, ambiguous
-                )
-                for frame, saliency, area, presence in zip(
-                    batch, maps, report.evidence, self._presence(report), strict=True
-                )
-            ]
-
-        return collect
-
-    def _presence(self, report: Report) -> list[float | None]:
-        if self.stages.method.has_head:
-            return presence_of(
-                np, strength_of(np.array(report.evidence), self.size[0] * self.size[1]), np.array(report.closeness)
-            ).tolist()
-        return report.closeness if Role.PRESENCE in self.stages.roles.values() else [None] * len(report.evidence)
+                    yield from queued.pop(0)()
+            yield from queued.pop()()
 
     def _check_finite(self, batches: Iterable[_Flagged]) -> None:
         for batch, flags in batches:
-            for frame, finite in zip(batch, flags.tolist(), strict=True):
-                if not finite:
-                    remedy = "Check the weights" if self.precision == "fp32" else "Use --precision fp32"
-                    raise NumericalError(f"{frame.name} made the network give NaN or infinity. {remedy}.")
+            self.stages.check_finite([frame.name for frame in batch], flags)
 
 
 def predict_quietly(pipeline: Pipeline, frames: Iterable[object], state: GroupState | None = None) -> list[Prediction]:

@@ -1,15 +1,17 @@
 """The three stages, encode, fit and decode, on batches that are on the device. All back ends share them."""
 
-from collections.abc import Iterable, Mapping
+import functools
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from cosodrt.bundle.contract import Role, Stage, roles_of
 from cosodrt.bundle.manifest import Method
-from cosodrt.errors import InputError
+from cosodrt.errors import InputError, NumericalError
 from cosodrt.runtime import pca, ranking
 from cosodrt.runtime.protocols import Array, Axis, Chunks, Device, Runner, Tensors
+from cosodrt.runtime.rivals import gate_logits
 from cosodrt.runtime.tensors import Decoded, Encoded
 
 LONE_ATTENTION = 0.8
@@ -145,8 +147,8 @@ class Stages:
         decoded.direction = xp.broadcast_to(direction, (count, width))
         return decoded
 
-    def decode(self, encoded: Encoded, axis: Axis | None) -> Decoded:
-        """Make the batch's maps. With no axis, every salient object is marked."""
+    def decode(self, encoded: Encoded, axis: Axis | None, rivals: Sequence[Axis] = ()) -> Decoded:
+        """Make the batch's maps. With no axis, every salient object is marked. What resembles `rivals` more is not."""
         operations, image, decoded = self.device.operations, encoded.image, self.attend(encoded, axis)
         for runner in self.runners_of(Stage.DECODE):
             inputs = {name: decoded.tensor(name, role) for name, role in runner.signature.inputs.items()}
@@ -159,6 +161,11 @@ class Stages:
         elif axis is not None:
             decoded.gate = self._gate(image, decoded.attention, saliency)
             saliency *= decoded.gate
+        if rivals:
+            cosines = (operations.attention(encoded.descriptors, rival) for rival in rivals)
+            best = functools.reduce(self.device.xp.maximum, cosines)
+            logits = gate_logits(self.device.xp, operations.resample, saliency, decoded.attention, best)
+            saliency *= operations.sigmoid(logits)
         decoded.map, decoded.evidence = operations.quantise(saliency)
         return decoded
 
@@ -177,6 +184,13 @@ class Stages:
         self.device.join()
         report.closeness[...] = 1 if decoded.closeness is None else decoded.closeness
         return rows
+
+    def check_finite(self, names: Sequence[str], flags: Array) -> None:
+        """Wait for a batch's `finite` flags, and raise an error with the name of the first frame that lacks one."""
+        for name, finite in zip(names, flags.tolist(), strict=True):
+            if not finite:
+                remedy = "Use --precision fp32, or check the weights"
+                raise NumericalError(f"{name} made the network give NaN or infinity. {remedy}.")
 
     def _crf(self, image: Array, probability: Array) -> Array:
         refinement = self.method.refinement

@@ -1,4 +1,4 @@
-"""Keeping a group's encoded batches until they are decoded: on the device, then in host memory, then on disk."""
+"""Keeping a group's tensors and frames until they are decoded: on the device, then in host memory, then on disk."""
 
 import tempfile
 from collections.abc import Iterator
@@ -22,9 +22,10 @@ class Store:
         self._file: IO[bytes] | None = None
 
     def add(self, encoded: Encoded) -> None:
-        self._batches.append(encoded.converted(self._put))
+        self._batches.append(encoded.converted(self.put))
 
-    def _put(self, tensor: Array) -> Array | int:
+    def put(self, tensor: Array) -> Array | int:
+        """Keep an array, and return what `get` takes. The caller holds `device.working()`."""
         self._bytes += tensor.nbytes
         if self._bytes <= DEVICE_BYTES:
             return tensor
@@ -38,12 +39,16 @@ class Store:
         np.save(self._file, tensor)
         return position
 
-    def _get(self, kept: Array | int) -> Array:
+    def get(self, kept: Array | int) -> Array:
+        """Return an array that was put here. It may be on the host."""
         if isinstance(kept, int):
             assert self._file is not None
             self._file.seek(kept)
             kept = np.load(self._file)
-        return self._device.xp.asarray(kept)
+        return kept
+
+    def _get(self, kept: Array | int) -> Array:
+        return self._device.xp.asarray(self.get(kept))
 
     def batch(self, index: int) -> Encoded:
         """Return one of the batches that were added, on the device."""

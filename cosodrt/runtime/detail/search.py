@@ -1,0 +1,200 @@
+"""Where to look next for one object in one frame, and how far to believe what is seen there."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from cosodrt.images import Size, opencv
+from cosodrt.runtime import presence
+from cosodrt.runtime.detail import windows
+from cosodrt.runtime.detail.canvas import Canvas, logits_of, resized
+from cosodrt.runtime.detail.levels import Detail
+from cosodrt.runtime.detail.views import View
+from cosodrt.runtime.detail.windows import Window
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchSettings:
+    """The rules of the search. A closeness is a cosine with the axis, as a share of the group's typical one."""
+
+    # These settings place the windows.
+    elongated: float = 2.0
+    """A frame whose sides differ by more than this factor is also seen in tiles, which are hardly squeezed."""
+    tile_shape: float = 1.4
+    """The ratio of the sides of those tiles."""
+    most_tiles: int = 24
+    enlargement: float = 1.5
+    """A window around a marked region has this many times its height and width."""
+    least_side: float = 0.7
+    """No window's side is less than this share of the networks'."""
+    least_zoom: float = 2.0
+    """A marked region is looked at again if its window has less than one part in this many of its last view's area."""
+    most_regions: int = 3
+    search_side: float = 0.36
+    """The side of a window around a peak of the attention, as a share of the side of the view that has the peak."""
+    most_peaks: int = 3
+    peak_if_lost: float = 0.2
+    """The least closeness of a peak that is looked at, while nothing convincing has been found."""
+    peak_if_found: float = 0.7
+    """The same once something has been found."""
+    convincing: float = 0.8
+    """The closeness from which marks are convincing."""
+    most_rounds: int = 3
+
+    # These settings fuse the views.
+    highest_typical: float = 0.7
+    """An axis from one or two photographs fits those far better than any other, so its typical cosine is capped."""
+    kept_weight: float = 0.45
+    """The weight that the wider view keeps, if the object covered enough of its tokens."""
+    enough_tokens: float = 12
+    new_closeness: float = 0.65
+    """The closeness that marks need, if the wider view did not have them."""
+    known_closeness: float = 0.35
+    """The closeness that marks need, if it did."""
+    share_of_best: float = 0.8
+    """New marks also need this share of the closeness of the frame's best marks."""
+    doubt: float = 60
+    """The logits of a view fall by this much for each unit of closeness that it lacks."""
+
+
+class Search:
+    """One object's search in one frame. Run the windows of each of `rounds()`, and give their views to `see`.
+
+    Args:
+        whole: The view of the whole frame.
+        typical: The group's typical cosine with the axis, or None if there is no axis.
+        level: How hard to search.
+    """
+
+    settings = SearchSettings()
+
+    def __init__(self, whole: View, typical: float | None, level: Detail) -> None:
+        self.frame: Size = whole.window.size
+        self.canvas = Canvas(self.frame, whole.map)
+        self._level, self._networks = level, whole.map.shape
+        self._typical = typical and min(typical, self.settings.highest_typical)
+        self._fused = [whole]
+        self._scouts = [whole]
+        """The views in whose attention the peaks are sought."""
+        self._seen: list[View] = []
+        self.closeness = self._closeness(whole)
+        """The closeness of the best marks that are believed."""
+
+    def see(self, views: Sequence[View]) -> None:
+        """Take the views of the last round's windows."""
+        self._seen = list(views)
+
+    def rounds(self) -> Iterator[list[Window]]:
+        """Yield the windows to look at, a round at a time."""
+        if self._level == "off":
+            return
+        settings = self.settings
+        if (elongation := max(self.frame) / min(self.frame)) > settings.elongated:
+            side = math.ceil(max(settings.tile_shape * min(self.frame), 1.5 * max(self.frame) / settings.most_tiles))
+            yield windows.tiles(self.frame, (side, side))
+            self._scouts = self._seen
+            self._fuse(self._seen, min(settings.kept_weight, 1 / elongation))
+        if self._level == "high" and self._typical:
+            area = max(self._scouts[0].window.area * settings.search_side**2, max(self.frame) ** 2 / 24**2)
+            side = max(round(1.15 * math.sqrt(area)), *self._networks)
+            yield windows.tiles(self.frame, (side, side))
+            self._scouts = [*self._scouts, *self._seen]
+        peaks_left = settings.most_peaks
+        for number in range(settings.most_rounds):
+            peaks = self._around_peaks(peaks_left) if number + 1 < settings.most_rounds else []
+            peaks_left -= len(peaks)
+            if not (chosen := list(dict.fromkeys([*self._around_marks(), *peaks]))):
+                return
+            yield chosen
+            for view in sorted(self._seen, key=self._closeness, reverse=True):
+                self._fuse([view], self._kept_weight(view))
+
+    def _closeness(self, view: View) -> float:
+        if presence.is_empty(np, view.map):
+            return 0
+        return view.similarity / self._typical if self._typical else 1
+
+    def _least_side(self) -> float:
+        return self.settings.least_side * min(self._networks)
+
+    def _closest_view_of(self, box: Window) -> Window:
+        """Return the smallest window so far that shows a box clear of its own inner borders."""
+        rim = Window(max(box.top - 2, 0), max(box.left - 2, 0), box.bottom + 2, box.right + 2)
+        rim = rim._replace(bottom=min(rim.bottom, self.frame[0]), right=min(rim.right, self.frame[1]))
+        return min((view.window for view in self._fused if view.window.holds(rim)), key=lambda window: window.area)
+
+    def _around_marks(self) -> list[Window]:
+        """Return windows around the marked regions that have not been seen closely. Near regions share a window."""
+        settings = self.settings
+
+        def window_of(box: Window) -> Window:
+            return windows.around(box, settings.enlargement, self._least_side(), self.frame)
+
+        clusters: list[Window] = []
+        for box in self.canvas.boxes()[: 4 * settings.most_regions]:
+            near = [other for other in clusters if window_of(other).shared_area(box) > box.area / 4]
+            clusters = [other for other in clusters if other not in near] + [Window.around_all([box, *near])]
+        clusters.sort(key=lambda box: -box.area)
+        return [
+            window
+            for box in clusters[: settings.most_regions]
+            if (window := window_of(box)).area * settings.least_zoom < self._closest_view_of(box).area
+        ]
+
+    def _around_peaks(self, most: int) -> list[Window]:
+        """Return windows around the best peaks of the attention that are neither marked nor seen closely yet."""
+        if not self._typical:
+            return []
+        settings, cv2, square = self.settings, opencv(), np.ones((3, 3), np.uint8)
+        found = self.closeness >= settings.convincing
+        least = self._typical * (settings.peak_if_found if found else settings.peak_if_lost)
+        peaks = []
+        for view in self._scouts:
+            marks = cv2.resize(self.canvas.part(view.window), view.attention.shape[::-1], interpolation=cv2.INTER_AREA)
+            is_peak = (view.attention >= cv2.dilate(view.attention, square)) & (cv2.dilate(marks, square) < 32)
+            for row, column in np.argwhere(is_peak & (view.attention > least)).tolist():
+                token = Window(row, column, row + 1, column + 1).rescaled(view.attention.shape, view.window.size)
+                top, left = view.window[:2]
+                token = Window(token.top + top, token.left + left, token.bottom + top, token.right + left)
+                peaks.append((float(view.attention[row, column]), token))
+
+        side = max(settings.search_side * math.sqrt(self._scouts[0].window.area), self._least_side())
+        seen, chosen = [view.window for view in self._fused if view.window.area < 2 * side**2], []
+        for _, token in sorted(peaks, reverse=True):
+            if len(chosen) < most and not any(window.holds(token) for window in (*seen, *chosen)):
+                chosen.append(windows.centred_on(token.centre, (side, side), self.frame))
+        return chosen
+
+    def _marks_so_far(self, view: View) -> np.ndarray:
+        return resized(self.canvas.part(view.window), view.map.shape)
+
+    def _kept_weight(self, view: View) -> float:
+        """Return the weight of what is known already. A wider view that saw the object in few tokens knows little."""
+        share = max(view.map.mean(), self._marks_so_far(view).mean()) / 255
+        wider = min(
+            other.window.area for other in self._fused if 2 * other.window.shared_area(view.window) > view.window.area
+        )
+        tokens = share * view.attention.size * view.window.area / wider
+        return self.settings.kept_weight * min(1, tokens / self.settings.enough_tokens)
+
+    def _fuse(self, views: Sequence[View], kept: float) -> None:
+        """Fuse views into the canvas. A crop marks its best match however poor, so weak marks are doubted."""
+        settings, believed = self.settings, []
+        best = max(self.closeness, *map(self._closeness, views))
+        for view in views:
+            marks = view.map.astype(np.float32)
+            known = min(1, 2 * float((marks * self._marks_so_far(view)).sum() / (255 * marks.sum() + 1)))
+            if_new = max(settings.new_closeness, settings.share_of_best * min(best, 1.1))
+            lack = max(0, if_new + known * (settings.known_closeness - if_new) - self._closeness(view))
+            believed.append((view, lack))
+        self.canvas.fuse([(view.window, self._doubted(view, lack)) for view, lack in believed], kept)
+        self._fused += views
+        self.closeness = max([self.closeness, *(self._closeness(view) for view, lack in believed if lack < 0.1)])
+
+    def _doubted(self, view: View, lack: float) -> np.ndarray:
+        logits = logits_of(view.map)
+        return np.maximum(
+            logits - self.settings.doubt * lack, np.minimum(logits, logits_of(np.zeros((1, 1), np.uint8)))
+        )
