@@ -1,5 +1,6 @@
 """The `cosodrt fit` command."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +10,39 @@ from cosodrt.cli import console, options
 from cosodrt.cli.help_pages import Panel
 from cosodrt.errors import InputError
 
+_WHICH = "Which object"
+
+
+def _numbers(text: str | None, option: str, form: str) -> list[float] | None:
+    """Parse an option's numbers, which are separated by commas."""
+    if text is None:
+        return None
+    try:
+        numbers = list(map(float, text.split(",")))
+    except ValueError:
+        numbers = []
+    if len(numbers) != len(form.split(",")):
+        raise InputError(f"{option} is '{text}'; expected {form} in pixels, counted from the top left corner.")
+    return numbers
+
+
+def _masks_of(photographs: Sequence[Path], given: Path) -> list[Path | None]:
+    """Return each photograph's mask, if it has one.
+
+    A folder's masks go by their stems. A file belongs to the photograph of its stem, or else to the first one.
+    """
+    from cosodrt import images, masks
+
+    if not given.exists():
+        raise InputError(f"The mask {given} does not exist. Give a mask's file, or a folder of masks.")
+    found = masks.match_by_name(photographs, images.list_images(given) if given.is_dir() else [given])
+    matches = masks.require_unique_matches({file: own for file, own in found.items() if own}, "mask", given)
+    if given.is_dir() and not matches:
+        raise InputError(
+            f"{given} has no mask with the name of a photograph, such as {photographs[0].stem}.png. Rename the masks."
+        )
+    return [matches.get(file) for file in photographs] if matches else [given]
+
 
 @options.with_loading
 def fit(
@@ -17,11 +51,35 @@ def fit(
     out: Annotated[
         Path, Option("--out", "-o", metavar="STATE", help="The small JSON file to write.", rich_help_panel=Panel.OUTPUT)
     ],
+    mask: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE|DIR",
+            help="The object's mask, or a folder of masks that are named after their photographs.",
+            rich_help_panel=_WHICH,
+        ),
+    ] = None,
+    box: Annotated[
+        str | None,
+        Option(metavar="L,T,R,B", help="The object's box in the first photograph, in pixels.", rich_help_panel=_WHICH),
+    ] = None,
+    point: Annotated[
+        str | None,
+        Option(metavar="X,Y", help="A pixel on the object in the first photograph.", rich_help_panel=_WHICH),
+    ] = None,
+    avoid: Annotated[
+        list[Path] | None,
+        Option(
+            metavar="FILE|DIR",
+            help="Photographs of what must not be marked. It may be repeated.",
+            rich_help_panel=_WHICH,
+        ),
+    ] = None,
     skip_unreadable: options.SkipUnreadable = False,
     overwrite: options.Overwrite = False,
     as_json: options.Json = False,
 ) -> None:
-    """Save a group's common object as a state.
+    """Save an object as a state: the one that you point out, or the group's common one.
 
     `cosodrt stream` and `cosodrt predict --state` then mark that object in other images.
     """
@@ -38,14 +96,23 @@ def fit(
         )
     if images.is_image(out):
         raise InputError(f"The output {out} names an image; expected a name for the state, such as cup.json.")
-    ownership.check_spares_inputs([out], [*group.images, *filter(None, [loading.weights])])
+    unwanted = [file for path in avoid or () for one in find_groups([path]) for file in one.images]
+    masks = None if mask is None else _masks_of(group.images, mask)
+    corners, pixel = _numbers(box, "--box", "LEFT,TOP,RIGHT,BOTTOM"), _numbers(point, "--point", "X,Y")
+    if len(ways := [name for name, given in (("--mask", mask), ("--box", box), ("--point", point)) if given]) > 1:
+        raise InputError(f"Got {' and '.join(ways)}; expected one way to point the object out. Keep one.")
+    ownership.check_spares_inputs([out], [*group.images, *unwanted, *filter(None, [loading.weights, *(masks or ())])])
     ownership.check_model_file(out, "a group state", GroupState.load, overwrite)
     pipeline = loading.load()
     with console.progress("Fitting", len(group.images)) as advance:
         skip = (lambda error: console.say(f"Skipped: {error}")) if skip_unreadable else None
-        state = pipeline.fit(group.images, observer=Observer(console.say, advance, skip))
-    if state.images == 1:
-        console.say("With one image, all that is salient in it counts as the object. A few more will single it out.")
+        observer = Observer(console.say, advance, skip)
+        state = pipeline.fit(group.images, observer=observer, masks=masks, box=corners, point=pixel, avoid=unwanted)
+    if state.images == 1 and not ways:
+        console.say(
+            "With one image, all that is salient in it counts as the object. A few more will single it out, and so "
+            "will --mask, --box or --point."
+        )
     state.save(out)
     console.say(f"Wrote the state of {state.images} image{'s' * (state.images > 1)} to {out}.")
     if as_json:

@@ -55,11 +55,14 @@ def _claim_stdout() -> TextIO:
 
 
 def _json_line(marked: "FrameResult", written: Path | None) -> str:
-    """Return the JSON for one frame. `written` is the file of its map, if one was written."""
+    """Return the JSON for one frame and state. `written` is the file of its map, if one was written."""
     presence = None if marked.presence is None else round(marked.presence, 4)
     height, width = marked.map.shape
     line = {"index": marked.index, "time": round(marked.time, 3), "width": width, "height": height}
-    return json.dumps(line | {"box": marked.box, "presence": presence} | ({"map": str(written)} if written else {}))
+    objects = [{"box": one.box, "area": one.area, "score": round(one.score, 4)} for one in marked.objects]
+    found = {"box": marked.box, "presence": presence, "objects": objects}
+    optional = {"name": marked.name, "map": written and str(written)}
+    return json.dumps(line | found | {key: value for key, value in optional.items() if value is not None})
 
 
 @options.with_loading
@@ -67,10 +70,10 @@ def stream(
     loading: options.Loading,
     source: Annotated[str, Argument(metavar="SOURCE", help="A video file, a camera number or a GStreamer pipeline.")],
     state: Annotated[
-        Path | None,
+        list[Path] | None,
         Option(
             metavar="FILE",
-            help="The object to mark, from `cosodrt fit`. Models of single images take none.",
+            help="The object to mark, from `cosodrt fit`. Repeat it for several. Models of single images take none.",
             rich_help_panel=Panel.INPUT,
         ),
     ] = None,
@@ -98,40 +101,56 @@ def stream(
             rich_help_panel=Panel.INPUT,
         ),
     ] = None,
+    independent: Annotated[
+        bool,
+        Option(
+            "--independent",
+            help="Mark each frame on its own, without the help of the frame before.",
+            rich_help_panel=Panel.REFINEMENT,
+        ),
+    ] = False,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Mark a saved object in a video or a camera's frames.
 
-    One line of JSON is printed for each frame.
+    One line of JSON is printed for each frame and state.
     """
     from cosodrt import video
     from cosodrt.models import registry
-    from cosodrt.runtime.state import GroupState
+    from cosodrt.runtime.state import load_named
 
     parsed = video.VideoSource.parse(source)
-    fitted = GroupState.load(state) if state else None
+    named = load_named(state or ())
+    first = next(iter(named.values()), None)
+    fitted = named if len(named) > 1 else first
     recorded = parsed.files()
-    inputs, is_live = [*recorded, *filter(None, [state])], bool(live) or not (parsed.waits_for_reader and recorded)
+    inputs, is_live = [*recorded, *(state or ())], bool(live) or not (parsed.waits_for_reader and recorded)
     maps = video.MapFolder(out, inputs, live=is_live, overwrite=overwrite) if out else None
     recording = video.OverlayVideo(overlay, inputs, live=is_live, overwrite=overwrite) if overlay else None
-    if fitted and fitted.model in registry.MODELS and loading.model is None and loading.weights is None:
-        loading = dataclasses.replace(loading, model=fitted.model)
+    if maps and len(named) > 1:
+        for name in named:
+            maps.of_object(name)
+    if first and first.model in registry.MODELS and loading.model is None and loading.weights is None:
+        loading = dataclasses.replace(loading, model=first.model)
     pipeline, lines = loading.load(), _claim_stdout()
 
+    frames = video.stream(
+        pipeline, parsed, fitted, limit=limit, live=live, independent=independent, stop=lambda: bool(received)
+    )
     count = seen = 0
     damage = None
     with (
         _stop_signals() as received,
         maps or nullcontext(),
         recording or nullcontext(),
-        closing(video.stream(pipeline, parsed, fitted, limit=limit, live=live, stop=lambda: bool(received))) as frames,
+        closing(frames),
     ):
         try:
             for marked in frames:
                 print(_json_line(marked, maps.write(marked) if maps else None), file=lines, flush=True)
                 if recording:
                     recording.write(marked)
-                count, seen = count + 1, marked.index + 1
+                count, seen = count + (marked.index >= seen), marked.index + 1
         except video.LostFramesError as error:
             damage = error
     skipped = f", and passed over {seen - count} to keep up" if seen > count and not damage else ""

@@ -9,7 +9,9 @@ from cosodrt.results.boxes import box
 
 MARGIN = 60
 """The default number of pixels that a crop keeps around the box."""
-_TINT = (0, 255, 120)
+Colour = tuple[int, int, int]
+TINTS = (0, 255, 120), (255, 60, 160), (40, 150, 255), (255, 200, 0), (170, 90, 255), (255, 110, 30)
+"""Colours that tell several objects apart."""
 _BAND_PIXELS = 1 << 22  # Pillow works on copies, so a larger picture is tinted in bands of rows.
 
 
@@ -32,12 +34,13 @@ def crop(image: ImageLike, saliency: np.ndarray, margin: int = MARGIN) -> np.nda
     return pixels_of(image, saliency)[rows, max(found.left - margin, 0) : found.right + margin].copy()
 
 
-def overlay(image: ImageLike, saliency: np.ndarray) -> np.ndarray:
-    """Tint the object green.
+def overlay(image: ImageLike, saliency: np.ndarray, tint: Colour = TINTS[0]) -> np.ndarray:
+    """Tint the object.
 
     Args:
         image: The image that the map was made from.
         saliency: Its H×W uint8 map. The higher the value, the stronger the tint.
+        tint: The RGB colour, which is green by default.
 
     Returns:
         A new H×W×3 RGB uint8 array.
@@ -46,6 +49,6 @@ def overlay(image: ImageLike, saliency: np.ndarray) -> np.ndarray:
     tinted, rows = np.empty(pixels.shape, np.uint8), _BAND_PIXELS // saliency.shape[1] or 1
     for top in range(0, len(pixels), rows):
         band = Image.fromarray(pixels[top : top + rows])
-        band.paste(_TINT, mask=Image.fromarray(saliency[top : top + rows] // 2))
+        band.paste(tint, mask=Image.fromarray(saliency[top : top + rows] // 2))
         tinted[top : top + rows] = np.asarray(band)
     return tinted

@@ -34,7 +34,8 @@ class FirstPass(NamedTuple):
 
     target: Target
     maps: Array
-    attention: Array | None
+    attention: Array
+    """It is None for a model without a group."""
     rows: Array
     """The rows of `Stages.report`."""
 
@@ -149,7 +150,10 @@ class Delivery:
                 frame, picture = batch[place], picture._replace(pixels=pixels)
                 level = self._detail if self.looks_again_at(frame) else "off"
                 wholes = [View(Window.whole(frame.size), one.maps[place], one.attention[place]) for one in passes]
-                searches = [Search(whole, typical, level) for whole, typical in zip(wholes, typicals, strict=True)]
-                subjects[place] = Subject(picture, tracker.follow(picture, searches) if tracker else searches)
+                if tracker:
+                    searches = tracker.searches(device, picture, wholes, typicals, level)
+                else:
+                    searches = [Search(whole, typical, level) for whole, typical in zip(wholes, typicals, strict=True)]
+                subjects[place] = Subject(picture, searches)
             run_searches(self._stages, self._max_batch, list(subjects.values()), [one.target for one in passes])
         return subjects

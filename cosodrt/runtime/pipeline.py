@@ -14,9 +14,10 @@ from cosodrt.runtime.delivery import Collect, Delivery, FirstPass
 from cosodrt.runtime.detail.levels import Detail
 from cosodrt.runtime.detail.tracking import Tracker
 from cosodrt.runtime.file_reader import FileReader
+from cosodrt.runtime.fitting import Hints, fit_with_hints
 from cosodrt.runtime.frames import Frame
 from cosodrt.runtime.originals import keep_originals, read_originals
-from cosodrt.runtime.predictions import QUIET, Maps, Observer, Prediction
+from cosodrt.runtime.predictions import LOGGING, QUIET, Maps, Observer, Prediction
 from cosodrt.runtime.protocols import Array, Axis
 from cosodrt.runtime.stages import Stages, group_too_large
 from cosodrt.runtime.state import GroupState
@@ -129,7 +130,7 @@ class Pipeline:
         channel_order: ChannelOrder = "rgb",
         state: States | None = None,
         priors: Sequence[object] | None = None,
-        observer: Observer = Observer(),
+        observer: Observer = LOGGING,
         tracker: Tracker | None = None,
     ) -> Iterator[Prediction]:
         """Do what `predict` does, but give one `Prediction` at a time, for groups that do not fit in memory.
@@ -158,7 +159,7 @@ class Pipeline:
             yield prediction
 
     def iter_encoded(
-        self, frames: Iterable[object], *, channel_order: ChannelOrder = "rgb", observer: Observer = Observer()
+        self, frames: Iterable[object], *, channel_order: ChannelOrder = "rgb", observer: Observer = LOGGING
     ) -> Iterator[tuple[list[Frame], Encoded]]:
         """Run only the encode stage, and give each batch of frames with its tensors, which are on the device."""
         for batch in self._read(frames, channel_order, None, observer):
@@ -174,23 +175,40 @@ class Pipeline:
         *,
         channel_order: ChannelOrder = "rgb",
         priors: Sequence[object] | None = None,
-        observer: Observer = Observer(),
+        observer: Observer = LOGGING,
+        masks: Sequence[object] | None = None,
+        box: Sequence[float] | None = None,
+        point: Sequence[float] | None = None,
+        avoid: Iterable[object] | None = None,
     ) -> GroupState:
         """Learn the frames' common object, so that `predict(..., state=state)` finds it in other frames.
 
-        It takes the arguments of `iter_predict`, and returns a state of a few kB, which can be saved.
+        It takes the arguments of `iter_predict`. With `coeg-dino`, the others say which object is meant, and then one
+        frame is enough.
+
+        Args:
+            masks: The object's mask in the first frames, in their order: each a path, an H×W array or None.
+            box: Its left, top, right and bottom in the first frame, in pixels.
+            point: The x and y of a pixel on it in the first frame.
+            avoid: Frames whose salient objects must not be marked.
+
+        Returns:
+            A state of a few kB, which can be saved.
         """
         method, device = self.stages.method, self.stages.device
         if self.stages.takes_whole_group:
             raise InputError(f"{self.model} is one graph, which gives no state. Fit with a model's name or a bundle.")
         if method.grouping is None:
             raise InputError(f"{self.model} looks at single images, so it has nothing to fit. Use a group model.")
-        with closing(Store(device)) as store:
-            batches = self._read(frames, channel_order, priors, observer)
-            group, axis = self._fit_group(batches, channel_order == "bgr", observer, store, to_decode=False)
-        with device.working():
-            self._check_finite(group)
-            state = GroupState.of(axis, method, sum(len(batch) for batch, _ in group), device)
+        if hints := Hints(masks, box, point, avoid):
+            state = fit_with_hints(self, frames, hints, channel_order, observer)
+        else:
+            with closing(Store(device)) as store:
+                batches = self._read(frames, channel_order, priors, observer)
+                group, axis = self._fit_group(batches, channel_order == "bgr", observer, store, to_decode=False)
+            with device.working():
+                self._check_finite(group)
+                state = GroupState.of(axis, method, sum(len(batch) for batch, _ in group), device)
         if state.ambiguous:
             observer.warn(_AMBIGUOUS)
         return state

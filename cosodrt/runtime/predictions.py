@@ -47,5 +47,7 @@ class Observer:
     """If set, unreadable files are passed to it and left out."""
 
 
+LOGGING = Observer()
+"""The observer of a call that gives none."""
 QUIET = Observer(warn=lambda message: None)
 """An observer that does not warn about a lone image or an ambiguous group."""

@@ -124,7 +124,7 @@ class GroupState(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def load_named(paths: Iterable[str | os.PathLike[str]]) -> dict[str, GroupState]:
-    """Return the states in files, each by its file's stem. States with one name, or of different models, are refused."""
+    """Return the states in files, by the files' stems. States with one name, or of different models, are refused."""
     files: dict[str, Path] = {}
     for path in map(Path, paths):
         if (other := files.setdefault(normalise_name(path.stem), path)) is not path:
@@ -133,10 +133,10 @@ def load_named(paths: Iterable[str | os.PathLike[str]]) -> dict[str, GroupState]
                 "own for each. Rename one of the files, or leave it out."
             )
     states = {path: GroupState.load(path) for path in files.values()}
-    for (path, state), (other_path, other) in itertools.pairwise(states.items()):
-        if state.model != other.model:
+    for (path, state), (other_path, other_state) in itertools.pairwise(states.items()):
+        if state.model != other_state.model:
             raise InputError(
-                f"The state {path} is of {state.model}, and {other_path} of {other.model}; expected states of the "
-                "same model and weights. Fit one of them again."
+                f"The state {path} is of {state.model}, and {other_path} of {other_state.model}; expected states of "
+                "the same model and weights. Fit one of them again."
             )
     return {path.stem: state for path, state in states.items()}

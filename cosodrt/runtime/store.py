@@ -47,16 +47,17 @@ class Store:
             kept = np.load(self._file)
         return kept
 
-    def _get(self, kept: Array | int) -> Array:
+    def on_device(self, kept: Array | int) -> Array:
+        """Return an array that was put here, on the device."""
         return self._device.xp.asarray(self.get(kept))
 
     def batch(self, index: int) -> Encoded:
         """Return one of the batches that were added, on the device."""
-        return self._batches[index].converted(self._get)
+        return self._batches[index].converted(self.on_device)
 
     def descriptors(self) -> Iterator[tuple[Array, Array]]:
         """Go through the batches, and bring only what the PCA needs to the device."""
-        return ((self._get(batch.descriptors), self._get(batch.saliency)) for batch in self._batches)
+        return ((self.on_device(batch.descriptors), self.on_device(batch.saliency)) for batch in self._batches)
 
     def close(self) -> None:
         self._batches.clear()

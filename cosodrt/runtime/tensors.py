@@ -28,6 +28,10 @@ class Encoded:
         """Return the frames, or the encoder's output with this name and role."""
         return self.context[name] if role is Role.CONTEXT else getattr(self, role.value)
 
+    def rows(self, indices: Array) -> "Encoded":
+        """Return the tensors of some of the batch's images."""
+        return self.converted(lambda array: array[indices])
+
     def converted(self, convert: Callable[[Array], Array]) -> "Encoded":
         """Return a copy in which `convert` has been applied to every array."""
         arrays = {field.name: getattr(self, field.name) for field in fields(self) if field.name != "context"}

@@ -49,8 +49,8 @@ class _Watched(Stages):
         encoded.finite[:] = True
         return encoded
 
-    def decode(self, encoded: Encoded, axis: Axis | None) -> Decoded:
-        decoded = super().decode(encoded, axis)
+    def decode(self, encoded: Encoded, axis: Axis | None, rivals: Sequence[Axis] = ()) -> Decoded:
+        decoded = super().decode(encoded, axis, rivals)
         decoded.finite[:] = True
         self.decoded.extend(ImageTensors.of_batch(self, decoded, axis))
         return decoded

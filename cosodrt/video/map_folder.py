@@ -1,5 +1,6 @@
 """Saving a stream's maps as PNG files."""
 
+import dataclasses
 import os
 import re
 import weakref
@@ -27,8 +28,8 @@ def check_writable(folder: Path) -> None:
 class MapFolder:
     """Saves each frame's map as a PNG file that is named after the frame's index, such as `000000.png`.
 
-    Use it in a `with` block. From the first map on, other runs cannot write to the folder until this object is closed
-    or garbage-collected.
+    The maps of a named object go into a subfolder of its name. Use it in a `with` block. From the first map on,
+    other runs cannot write to the folder until this object is closed or garbage-collected.
     """
 
     def __init__(
@@ -47,8 +48,17 @@ class MapFolder:
         self.folder, self._inputs = Path(folder), list(map(Path, inputs))
         self._claim = Claim.of(self._inputs, live=live, overwrite=overwrite)
         self._drafts: Drafts | None = None
+        self._settings, self._named = {"live": live, "overwrite": overwrite}, dict[str, MapFolder]()
         check_writable(self.folder)
         self._superseded()
+
+    def of_object(self, name: str) -> "MapFolder":
+        """Return the subfolder for a named object's maps, after checking that it may be written."""
+        if name in ("", "..") or Path(name).name != name:
+            raise InputError(f"The object's name is {name!r}; expected one that can name a folder. Rename its state.")
+        if name not in self._named:
+            self._named[name] = MapFolder(self.folder / name, self._inputs, **self._settings)
+        return self._named[name]
 
     def _superseded(self) -> set[str]:
         """Return the existing maps that this run must remove, or raise an InputError if it may not.
@@ -74,6 +84,8 @@ class MapFolder:
 
     def write(self, result: FrameResult) -> Path:
         """Save the map of one result of `stream`, and return the file's path."""
+        if result.name is not None:
+            return self.of_object(result.name).write(dataclasses.replace(result, name=None))
         if self._drafts is None:
             self._drafts = self._take_folder()
         name = f"{result.index:06d}.png"
@@ -82,6 +94,8 @@ class MapFolder:
 
     def close(self) -> None:
         """Unlock the folder, so that other runs can write to it."""
+        for subfolder in self._named.values():
+            subfolder.close()
         if self._drafts is not None:
             self._release()
 

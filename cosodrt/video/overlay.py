@@ -1,13 +1,15 @@
 """Saving a stream as a video with the object tinted. Browsers can play it: it is H.264 in 4:2:0, index first."""
 
+import itertools
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image, ImageDraw, ImageFont
 
 from cosodrt import results
 from cosodrt.errors import CosodrtError, InputError, MissingExtraError
@@ -15,6 +17,7 @@ from cosodrt.images import Size, opencv
 from cosodrt.io.files import Drafts
 from cosodrt.io.ownership import Claim, check_spares_inputs
 from cosodrt.models.recipe import PathLike
+from cosodrt.results.pictures import TINTS
 from cosodrt.video.demuxing import pyav
 from cosodrt.video.map_folder import check_writable
 from cosodrt.video.streaming import FrameResult
@@ -43,11 +46,26 @@ def letterbox(picture: np.ndarray, size: Size) -> np.ndarray:
     return canvas
 
 
-def _draw(result: FrameResult) -> np.ndarray:
-    picture = results.overlay(result.frame, result.map)
-    if box := result.box:
-        opencv().rectangle(picture, (box.left, box.top), (box.right - 1, box.bottom - 1), _OUTLINE, 2)
+def _draw(objects: Sequence[FrameResult]) -> np.ndarray:
+    """Return a frame with each of its objects tinted in a colour of its own, boxed, and named if it has a name."""
+    picture = objects[0].frame
+    for result, tint in zip(objects, itertools.cycle(TINTS)):
+        picture = results.overlay(picture, result.map, tint)
+    for result in objects:
+        if box := result.box:
+            opencv().rectangle(picture, (box.left, box.top), (box.right - 1, box.bottom - 1), _OUTLINE, 2)
+            if result.name:
+                _write_name(picture[box.top :, box.left :], result.name, max(12, len(picture) // 40))
     return picture
+
+
+def _write_name(picture: np.ndarray, name: str, height: int) -> None:
+    """Write a name into the top left corner of a picture."""
+    corner = picture[: 2 * height, : (len(name) + 1) * height]
+    label = Image.fromarray(corner)
+    font = ImageFont.load_default(height)
+    ImageDraw.Draw(label).text((4, 2), name, _OUTLINE, font, stroke_width=1, stroke_fill="black")
+    corner[...] = label
 
 
 class OverlayVideo:
@@ -90,6 +108,8 @@ class OverlayVideo:
         self._container: Any = None
         self._cleanup = ExitStack()
         self._last_tick, self._failed = -1, False
+        self._waiting: list[FrameResult] = []
+        """The named objects of one frame, which is drawn once they have all arrived."""
 
     def __enter__(self) -> "OverlayVideo":
         return self
@@ -139,10 +159,19 @@ class OverlayVideo:
 
         Frames keep their timestamps, so the video plays at the source's speed even where some were dropped or lost.
         """
+        if any(result.index != other.index or result.name == other.name for other in self._waiting):
+            self._add_frame()
+        self._waiting.append(result)
+        if result.name is None:
+            self._add_frame()
+
+    def _add_frame(self) -> None:
+        objects, self._waiting = self._waiting, []
+        result = objects[0]
         with self._reporting_failure():
             if self._container is None:
                 self._start(result)
-            frame = self._av.VideoFrame.from_ndarray(letterbox(_draw(result), self._size), format="rgb24")
+            frame = self._av.VideoFrame.from_ndarray(letterbox(_draw(objects), self._size), format="rgb24")
             frame = frame.reformat(format="yuv420p", dst_colorspace="ITU601", dst_color_range=_LIMITED_RANGE)
             tick = round((result.time - self._start_time) * _TICKS_PER_SECOND)
             self._last_tick = tick if tick > self._last_tick else self._last_tick + self._period_ticks
@@ -152,6 +181,8 @@ class OverlayVideo:
 
     def __exit__(self, *_: object) -> None:
         with self._cleanup:
+            if self._waiting and not self._failed:
+                self._add_frame()
             if self.frames and not self._failed:
                 with self._reporting_failure():
                     self._finish()

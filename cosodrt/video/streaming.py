@@ -1,7 +1,7 @@
-"""Running a model on each frame of a video source on its own, as soon as the frame arrives."""
+"""Running a model on each frame of a video source, as soon as the frame arrives."""
 
 import itertools
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,8 +10,10 @@ import numpy as np
 
 from cosodrt import results
 from cosodrt.errors import InputError
+from cosodrt.runtime.detail.tracking import Tracker
 from cosodrt.runtime.pipeline import Pipeline
 from cosodrt.runtime.state import GroupState
+from cosodrt.runtime.targets import States, checked_states
 from cosodrt.video.capture import Capture
 from cosodrt.video.sources import VideoSource, VideoSourceLike
 
@@ -31,23 +33,31 @@ class FrameResult:
     map: np.ndarray
     """The H×W uint8 map."""
     empty: bool
-    """Whether less than 0.5 % of the map is above 127."""
+    """Whether the map shows no object."""
     presence: float | None
     """How surely the frame holds the group's object, from 0 to 1. It is None for models that cannot tell."""
+    name: str | None = None
+    """The object's name, if the states were given by name."""
 
     @cached_property
     def box(self) -> results.Box | None:
         """The bounding box of the object, or None if the map is empty."""
         return None if self.empty else results.box(self.map)
 
+    @cached_property
+    def objects(self) -> list[results.DetectedObject]:
+        """The separate objects in the map, each with its mask, box, area and score."""
+        return results.objects(self.map)
+
 
 def stream(
     pipeline: Pipeline,
     source: VideoSourceLike | VideoSource,
-    state: GroupState | None = None,
+    state: States | None = None,
     *,
     limit: int | None = None,
     live: bool | None = None,
+    independent: bool = False,
     stop: Callable[[], bool] = lambda: False,
 ) -> Generator[FrameResult, None, None]:
     """Find a group's object in each frame of a video file, a camera or a GStreamer pipeline.
@@ -57,14 +67,17 @@ def stream(
     Args:
         pipeline: The model, from `cosodrt.load`.
         source: A video file, a camera's number or device, or a GStreamer pipeline.
-        state: The group's object, from `Pipeline.fit`. A single-image model takes none.
+        state: The group's object, from `Pipeline.fit`, or a dict of several by name. A single-image model takes none.
         limit: The most frames to process.
         live: Always take the newest frame, and drop those that arrived meanwhile. By default, this is true for cameras
             and for GStreamer pipelines that do not read a recording.
+        independent: Mark each frame on its own. By default, `coeg-dino` also looks where the object last was, and leans
+            towards the map of the frame before.
         stop: A function that is called before each frame, and while waiting for one. True ends the stream.
 
     Returns:
-        A generator of one `FrameResult` for each frame. Frames that cannot be decoded are logged and left out.
+        A generator of one `FrameResult` for each frame and object. Frames that cannot be decoded are logged and left
+        out.
 
     Raises:
         LostFramesError: Frames could not be decoded, or the file is cut short. The generator raises this only after its
@@ -75,8 +88,9 @@ def stream(
     source = VideoSource.parse(source)
     if limit is not None and not (isinstance(limit, int) and limit >= 1):
         raise InputError(f"The limit is {limit!r}; expected 1 or more frames, or None.")
-    if isinstance(state, GroupState):
-        state.check(pipeline.stages.method)
+    if isinstance(state, GroupState | Mapping):
+        checked_states(state, pipeline.stages.method)
+        state = dict(state) if isinstance(state, Mapping) else state  # The tracker needs the same objects throughout.
     elif state is not None or pipeline.stages.method.grouping is not None:
         raise InputError(
             f"{pipeline.model} needs a group's state to know what to mark, and got {state!r}. Give --state with a "
@@ -84,10 +98,13 @@ def stream(
         )
 
     def frame_results() -> Generator[FrameResult, None, None]:
+        tracker = Tracker() if pipeline.stages.method.has_head and not independent else None
         with closing(Capture(source, live)) as capture:
             for index, time, frame in itertools.islice(capture.frames(stop), limit):
-                (found,) = pipeline.iter_predict([frame], state=state)
-                yield FrameResult(index, time, capture.rate, frame, found.map, found.empty, found.presence)
+                for found in list(pipeline.iter_predict([frame], state=state, tracker=tracker)):
+                    yield FrameResult(
+                        index, time, capture.rate, frame, found.map, found.empty, found.presence, found.name
+                    )
             capture.check_nothing_was_lost()
 
     return frame_results()

@@ -39,7 +39,9 @@ def variant(pipeline, max_batch=None, runners=None, **switches):
     stages = pipeline.stages
     method = replace(stages.method, refinement=replace(stages.method.refinement, **switches))
     stages = Stages(method, runners or stages.runners, stages.device)
-    return Pipeline(stages, pipeline.backend, pipeline.precision, max_batch or pipeline.max_batch)
+    return Pipeline(
+        stages, pipeline.backend, pipeline.precision, max_batch or pipeline.max_batch, detail=pipeline.detail
+    )
 
 
 def test_marks_the_common_object_and_not_the_other(maps, cups):

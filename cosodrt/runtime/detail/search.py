@@ -125,6 +125,10 @@ class Search:
         rim = rim._replace(bottom=min(rim.bottom, self.frame[0]), right=min(rim.right, self.frame[1]))
         return min((view.window for view in self._fused if view.window.holds(rim)), key=lambda window: window.area)
 
+    def _boxes(self) -> list[Window]:
+        """Return the boxes of the regions in which the object is thought to be."""
+        return self.canvas.boxes()
+
     def _around_marks(self) -> list[Window]:
         """Return windows around the marked regions that have not been seen closely. Near regions share a window."""
         settings = self.settings
@@ -133,7 +137,7 @@ class Search:
             return windows.around(box, settings.enlargement, self._least_side(), self.frame)
 
         clusters: list[Window] = []
-        for box in self.canvas.boxes()[: 4 * settings.most_regions]:
+        for box in self._boxes()[: 4 * settings.most_regions]:
             near = [other for other in clusters if window_of(other).shared_area(box) > box.area / 4]
             clusters = [other for other in clusters if other not in near] + [Window.around_all([box, *near])]
         clusters.sort(key=lambda box: -box.area)
@@ -161,7 +165,8 @@ class Search:
                 peaks.append((float(view.attention[row, column]), token))
 
         side = max(settings.search_side * math.sqrt(self._scouts[0].window.area), self._least_side())
-        seen, chosen = [view.window for view in self._fused if view.window.area < 2 * side**2], []
+        seen = [view.window for view in self._fused if view.window.area < 2 * side**2]
+        chosen: list[Window] = []
         for _, token in sorted(peaks, reverse=True):
             if len(chosen) < most and not any(window.holds(token) for window in (*seen, *chosen)):
                 chosen.append(windows.centred_on(token.centre, (side, side), self.frame))

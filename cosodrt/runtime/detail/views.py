@@ -61,15 +61,12 @@ def encode_windows(stages: Stages, crops: Sequence[tuple[Picture, Window]]) -> E
     return stages.encode(image)
 
 
-def _rows(encoded: Encoded, rows: Array) -> Encoded:
-    return encoded.converted(lambda array: array[rows])
-
-
 def look(
     stages: Stages, max_batch: int, pictures: Sequence[Picture], targets: Sequence[Target], requests: Sequence[Request]
 ) -> dict[Request, View]:
     """Return the view for each request. A window that several objects ask for is encoded once."""
-    device, wanted, views = stages.device, set(requests), {}
+    device, wanted = stages.device, set(requests)
+    views: dict[Request, View] = {}
     places = list(dict.fromkeys((request.picture, request.window) for request in requests))
     for start in range(0, len(places), max_batch):
         batch = places[start : start + max_batch]
@@ -78,7 +75,7 @@ def look(
             own = {row: request for row, place in enumerate(batch) if (request := Request(*place, number)) in wanted}
             if not own:
                 continue
-            part = encoded if len(own) == len(batch) else _rows(encoded, device.xp.asarray(list(own)))
+            part = encoded if len(own) == len(batch) else encoded.rows(device.xp.asarray(list(own)))
             decoded = stages.decode(part, target.axis, target.rivals)
             stages.check_finite([pictures[request.picture].name for request in own.values()], decoded.finite)
             results = zip(own.values(), device.download(decoded.map), device.download(decoded.attention), strict=True)
