@@ -19,7 +19,7 @@ from cosodrt.models.layers import imagenet_input
 from cosodrt.training import classifier, groups, pairs
 from cosodrt.training.boxes import read_boxes
 from cosodrt.training.pseudo_label_settings import PseudoLabelSettings
-from cosodrt.training.pseudo_labels import PseudoLabeller, SceneBatch
+from cosodrt.training.pseudo_labels import PseudoLabeller, SceneBatch, _is_enclosed
 from cosodrt.training.session import train
 from cosodrt.training.settings import Settings
 
@@ -88,10 +88,12 @@ def test_a_box_wants_its_class_on_its_salient_part_and_nowhere_outside():
 
 def test_training_learns_the_classes_of_the_boxes(data, labels, tmp_path):
     read(data, labels)
-    settings = Settings(model="coeg-dino", boxes=tmp_path / "boxes.json", size=(56, 56), epochs=1, validation=0.25)
+    boxes = tmp_path / "boxes.json"
+    settings = Settings(model="coeg-dino", boxes=boxes, size=(56, 56), token_stride=14, epochs=1, validation=0.25)
     train(settings, *data, tmp_path / "weights", device="cpu")
-    head, backbone = GroupHead().eval(), read_backbone(coeg_dino.DINOV2_S.download(), (56, 56))
+    head, backbone = GroupHead().eval(), read_backbone(coeg_dino.DINOV2_S.download(), (4, 4))
     head.load_state_dict(load_file(tmp_path / "weights"))
+    assert head.grid((56, 56)) == (4, 4)
     samples = torch.from_numpy(np.stack([pair.read((56, 56)) for pair in pairs.find_pairs(*data)]))
     with torch.no_grad():
         classes = class_shares(head.describe(backbone(imagenet_input()(samples[..., :3]))[-1]))
@@ -142,6 +144,13 @@ def test_a_look_alike_of_another_class_is_background_and_so_is_a_rider(pasture):
         for other, (row, column) in enumerate(positions, 1):
             assert (labelled.target[chosen, row, column] == (other == wanted)).all()
         assert (labelled.certainty[chosen, 24, 4] == 1).all()
+
+
+def test_only_what_has_the_object_on_all_four_sides_is_enclosed():
+    ring = torch.zeros(2, 5, 6, dtype=torch.bool)
+    ring[:, [0, 3], 1:5] = ring[:, :4, [1, 4]] = True
+    ring[1, 0, 2:4] = False  # The second is open at the top.
+    assert (_is_enclosed(ring) & ~ring).nonzero().tolist() == [[0, 1, 2], [0, 1, 3], [0, 2, 2], [0, 2, 3]]
 
 
 @pytest.mark.parametrize("probability", [0, 1])

@@ -69,7 +69,7 @@ def test_an_epoch_takes_each_sample_once(count, batch, accumulate):
     assert max(map(len, batches)) <= min(batch, min(map(len, batches)) + 1)
 
 
-@given(st.integers(0, 2**32), st.sampled_from([scenes.tiled, scenes.pasted]))
+@given(st.integers(0, 2**32), st.sampled_from([scenes.tiled, scenes.pasted, scenes.close_up]))
 def test_masks_follow_their_objects_into_a_composed_view(seed, compose):
     samples = np.zeros((3, 48, 64, 4), np.uint8)
     for index, sample in enumerate(samples):
@@ -79,6 +79,16 @@ def test_masks_follow_their_objects_into_a_composed_view(seed, compose):
     assert view.shape == (48, 64, 6) and masks.any()
     assert not colours[masks == 0].any() and colours[masks == 255].all()
     assert masks.sum(2).max() <= 255 + 3
+
+
+@given(st.integers(0, 2**32))
+def test_a_printed_picture_lies_inside_its_object_and_counts_as_part_of_it(seed):
+    samples = np.zeros((3, 48, 64, 4), np.uint8)
+    samples[0, 10:38, 14:50, [0, 3]], samples[1, ..., [1, 3]] = 255, 255
+    view = scenes.printed(samples, np.random.default_rng(seed))
+    picture = view[..., 1] > 0
+    assert picture.any() and (view[picture, 3] > 127).all() and not view[..., 4:].any()
+    assert (view[..., 0] == 255).sum() > picture.sum() / 2
 
 
 def test_a_scene_knows_its_samples_and_a_plain_view_the_positions_of_its_tokens(cache):
@@ -100,7 +110,7 @@ def test_a_loader_process_gets_the_same_views_without_a_copy_of_the_samples(cach
 
 def test_cached_features_are_close_to_fresh_ones(cache):
     hardware, composed = Hardware.choose("cpu", "fp32"), scenes.SceneViews(cache, 0)
-    features = BackboneFeatures(read_backbone(coeg_dino.DINOV2_S.download(), (42, 56)), composed, hardware)
+    features = BackboneFeatures(read_backbone(coeg_dino.DINOV2_S.download(), (3, 4)), composed, hardware)
     batch = next(hardware.batches(composed, [[(1, 5), (0, 2)]]))
     fresh = features(batch)
     features.fill_cache(2, "dino", lambda *_: nullcontext(lambda _: None))

@@ -130,6 +130,8 @@ def test_bad_data_is_named_and_nothing_is_written(cli, data, output, spoil, name
         ("sacnet", ["--views", 2], "trains its backbone"),
         ("coeg-dino", ["--boxes", "absent.json"], "Cannot read boxes from absent.json"),
         ("egnet", ["--boxes", "boxes.json"], "only coeg-dino"),
+        ("coeg-dino", ["--token-stride", 7], "expected 8 to 32"),
+        ("egnet", ["--token-stride", 17], "has no tokens"),
         ("coeg-dino", ["--epochs", 0], "--epochs is 0"),
         ("coeg-dino", ["--rate", "nan"], "--rate is nan"),
         ("coeg-dino", ["--validation", 1], "--validation is 1"),
