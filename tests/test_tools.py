@@ -7,8 +7,10 @@ from pathlib import Path
 
 import pytest
 from benchmarks.measuring import BenchmarkError, in_turns, require_throughput
+from benchmarks.multiply_adds import multiply_adds
 
 from cosodrt import sample
+from tests.calibration.small import small_bundle, small_graph
 
 TOOLS = Path(__file__).parents[1] / "tools"
 
@@ -43,6 +45,11 @@ def test_a_benchmark_runs_its_cases_in_other_processes(tiny_bundle):
     assert result.returncode == 0, result.stderr
     cases = [line.split("  ")[0] for line in result.stdout.splitlines()[1:]]
     assert cases == ["A group of 7", "After 1 calls", "After 2 calls"]
+
+
+def test_multiply_adds_are_counted_from_the_graph(tmp_path):
+    per_pixel = 9 * 16 * (3 + 3 * 16) + 16
+    assert multiply_adds(small_bundle(tmp_path / "bundle", small_graph())) == {"saliency": 32 * 32 * per_pixel}
 
 
 def test_a_benchmark_explains_bad_input(tmp_path):

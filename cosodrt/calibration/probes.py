@@ -17,12 +17,14 @@ from cosodrt.runtime.backends.onnx_runtime.sessions import CpuSession
 from cosodrt.runtime.protocols import Array, Runner, Tensors
 
 
-def cpu_runner(model: ir.Model, network: Network, *passes: ir.passes.InPlacePass) -> CpuRunner:
-    """Return a runner for a copy of `model` after `passes`. It computes in FP32, as the CPU back end does.
+def cpu_session(model: ir.Model, *passes: ir.passes.InPlacePass) -> CpuSession:
+    """Return a session for a copy of `model` after `passes`. It computes in FP32, and runs Q/DQ as written."""
+    return CpuSession(rewrite(model, *passes, Widen()).SerializeToString())
 
-    `network` is the model's entry in the manifest.
-    """
-    return CpuRunner(CpuSession(rewrite(model, *passes, Widen()).SerializeToString()), network)
+
+def cpu_runner(model: ir.Model, network: Network, *passes: ir.passes.InPlacePass) -> CpuRunner:
+    """Return a runner for that session. `network` is the model's entry in the manifest."""
+    return CpuRunner(cpu_session(model, *passes), network)
 
 
 class Probe(Runner):

@@ -37,6 +37,17 @@ def build_parser() -> argparse.ArgumentParser:
     commands.add_argument("labelled_set", type=Path, metavar="set", help="a folder with image/<group>/ and gt/<group>/")
     commands.add_argument("--size", default="256", help="the networks' input size")
 
+    beside = add("beside", "beside", "Time the default model on the CPU, in turns with that of another checkout.")
+    beside.add_argument("other", type=Path, help="the root of the other checkout")
+    beside.add_argument("photos", type=Path, nargs="?", default=sample.IMAGES, help="a group (default: the sample)")
+    beside.add_argument("--frames", type=int, default=20, dest="count", help="the number of 256x256 frames")
+    beside.add_argument("--threads", type=int, help="CPU threads (default: one for each core)")
+    beside.add_argument("--target", type=float, default=0, help="the least speed, as a multiple of the other's")
+    _add_repeats(beside, 7)
+
+    counting = add("multiply-adds", "multiply_adds", "Count the multiply-adds of one pass over an image.")
+    counting.add_argument("bundle", type=Path, help="a folder from `cosodrt export`, or one in the cache")
+
     evaluate = add("evaluate", "evaluate", "Compare the speed and scores of `cosodrt evaluate` with PySODMetrics.")
     evaluate.add_argument("maps", type=Path, help="a folder of maps")
     evaluate.add_argument("gt", type=Path, help="a folder of their masks")
