@@ -141,6 +141,16 @@ def _check_no_map_output(map_output: str | None) -> None:
         raise InputError("--map-output chooses among the outputs of an ONNX file. Give such a file, or leave it out.")
 
 
+def check_fixed_options(bundle: Bundle, size: int | str | Size | None, precision: str | None) -> None:
+    """Refuse a size or a precision that is not the bundle's own."""
+    manifest = bundle.manifest
+    if (size is not None and parse_size(size) != manifest.size) or precision not in (None, manifest.precision):
+        raise InputError(
+            f"{bundle.folder} is {manifest.size[0]}x{manifest.size[1]} in {manifest.precision}, and a bundle's size "
+            "and precision are fixed. Leave those options out, or export another bundle."
+        )
+
+
 def open_model(
     model: PathLike,
     size: int | str | Size | None = None,
@@ -158,12 +168,7 @@ def open_model(
             f"{', '.join(registry.MODELS)}."
         )
     bundle = open_bundle(Path(model))
-    manifest = bundle.manifest
-    if (size is not None and parse_size(size) != manifest.size) or precision not in (None, manifest.precision):
-        raise InputError(
-            f"{model} is {manifest.size[0]}x{manifest.size[1]} in {manifest.precision}, and a bundle's size and "
-            "precision are fixed. Leave those options out, or export another bundle."
-        )
+    check_fixed_options(bundle, size, precision)
     return bundle
 
 

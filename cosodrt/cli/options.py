@@ -90,6 +90,14 @@ Crf = Annotated[
         rich_help_panel=Panel.REFINEMENT,
     ),
 ]
+Precision = Annotated[
+    str | None,
+    Option(
+        metavar="fp16|fp32|int8",
+        help="The networks' precision. Default: fp16 on a GPU. On the CPU, int8 for coeg-dino and otherwise fp32.",
+        rich_help_panel=Panel.HARDWARE,
+    ),
+]
 Detail = Annotated[
     str,
     Option(
@@ -172,14 +180,7 @@ class Loading:
     backend: Backend = "auto"
     device: Device = "auto"
     size: Size = None
-    precision: Annotated[
-        str | None,
-        Option(
-            metavar="fp16|fp32|int8",
-            help="The networks' precision. Default: fp16 on a GPU. On the CPU, int8 for coeg-dino and otherwise fp32.",
-            rich_help_panel=Panel.HARDWARE,
-        ),
-    ] = None
+    precision: Precision = None
     ranking: Ranking = None
     crf: Crf = None
     detail: Detail = "auto"

@@ -42,7 +42,12 @@ def _show(findings: "Findings", as_json: bool) -> None:
 
 
 def verify(
-    folder: options.BundleFolder,
+    model: Annotated[
+        str,
+        Argument(
+            metavar="BUNDLE", help="A folder that `cosodrt export` wrote, or a model's name for what `predict` runs."
+        ),
+    ],
     paths: Annotated[
         list[Path] | None,
         Argument(
@@ -81,8 +86,17 @@ def verify(
     backbone: options.Backbone = None,
     backend: options.Backend = "auto",
     device: options.Device = "auto",
+    precision: options.Precision = None,
     ranking: options.Ranking = None,
     crf: options.Crf = None,
+    detail: Annotated[
+        str | None,
+        Option(
+            metavar="off|auto|high",
+            help="The second look whose maps are compared too. Default: that of --reference, or else auto.",
+            rich_help_panel=Panel.REFINEMENT,
+        ),
+    ] = None,
     max_batch: options.MaxBatch = None,
     threads: options.Threads = None,
     bit_depth: options.BitDepth = None,
@@ -103,24 +117,25 @@ def verify(
     It exits with 1 if a stage misses its tolerance.
     """
     from cosodrt.batch.groups import Group, find_groups
-    from cosodrt.bundle.folder import open_bundle
     from cosodrt.io.ownership import Claim, check_spares_inputs
     from cosodrt.verification import recording, verification
     from cosodrt.verification.report import page
 
     _check_options(bool(paths), gt, report, save_reference, reference)
-    claim = Claim.of([folder, *(paths or filter(None, [reference]))], overwrite=overwrite)
+    bundle = verification.find_bundle(model, precision, weights, backbone, backend, device, build)
+    claim = Claim.of([bundle.folder, *(paths or filter(None, [reference]))], overwrite=overwrite)
     if report:
         check_spares_inputs([report], paths or ())
         claim.check_file(report)
-    bundle = open_bundle(folder)
     method = verification.method_of(bundle, ranking, crf)
     groups: Sequence[Group] = find_groups(paths, save_reference or reference) if paths else []
     expected = recording.load(reference, method, groups) if reference else None
     groups = expected.groups if expected else groups
     masks = verification.find_masks(groups, gt) if gt else None
     count = sum(len(group.images) for group in groups)
-    record = verification.recorder(bundle, method, weights, backbone, bit_depth) if groups and not expected else None
+    level, record = verification.detail_of(detail, method, expected), None
+    if groups and not expected:
+        record = verification.recorder(bundle, method, weights, backbone, bit_depth, level)
 
     if record and save_reference:
         recording.check_output(save_reference, claim)
@@ -137,6 +152,7 @@ def verify(
         device=device,
         ranking=ranking,
         crf=crf,
+        detail=level if groups else "off",
         max_batch=max_batch,
         bit_depth=bit_depth,
         build=build,

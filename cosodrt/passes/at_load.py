@@ -28,22 +28,32 @@ def widen(serialised: bytes) -> bytes:
     return rewrite(serialised, Widen()).SerializeToString()
 
 
-def widened(path: Path, path_sha256: str) -> Path | bytes:
-    """Find a graph's FP32 copy in the cache. It is made on first use, and again if it has been damaged.
+def _in_integers(serialised: bytes) -> bytes:
+    extras.require("onnx_ir", "cpu", "Running an INT8 bundle on the CPU")
+    from cosodrt.passes.editing import rewrite
+    from cosodrt.passes.integer_qdq import IntegerQdq
+    from cosodrt.passes.widen import Widen
+
+    return rewrite(serialised, IntegerQdq(), Widen()).SerializeToString()
+
+
+def widened(path: Path, path_sha256: str, is_int8: bool) -> Path | bytes:
+    """Find the copy of a graph that a CPU runs in the cache. It is made on first use, and again if it has been damaged.
 
     Args:
-        path: The FP16 graph.
+        path: The graph. The copy has FP32 in place of its FP16.
         path_sha256: The hash of that file, which names the copy.
+        is_int8: Whether the graph has INT8 layers, which the copy computes in integers.
 
     Returns:
         The path of the copy or, if the cache cannot be written, its contents.
     """
-    copy = cache.root() / "widened" / f"{path_sha256}.onnx"
+    copy = cache.root() / "widened" / f"{path_sha256}{'-integers' * is_int8}.onnx"
     checksum = copy.with_suffix(".sha256")
     with suppress(OSError):
         if checksum.read_bytes() == sha256(copy).encode():
             return copy
-    graph = widen(path.read_bytes())
+    graph = (_in_integers if is_int8 else widen)(path.read_bytes())
     try:
         write_atomically(copy, graph)
         write_atomically(checksum, hashlib.sha256(graph).hexdigest().encode())

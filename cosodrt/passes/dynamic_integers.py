@@ -18,6 +18,8 @@ _BLOCK = 32
 """The number of channels that are rotated together. Larger blocks cost more, and gain little."""
 _FEWEST_WEIGHTS = 1 << 17
 """A smaller product would add its error, and save next to no time."""
+_EXACT_PRODUCTS = 4
+"""The first block's products stay in FP32. On plain backgrounds, they would cause most of the whole network's error."""
 
 
 def _rotation() -> np.ndarray:
@@ -41,17 +43,23 @@ class DynamicIntegers(ir.passes.InPlacePass):
     Requires: an FP32 model whose inputs and outputs have the batch as their first axis.
     Guarantees: no integer sum saturates. If any product was replaced, the model takes one image at a time, because
     the images of a batch would share their ranges. It then runs only on ONNX Runtime's CPU provider.
+
+    Args:
+        exact: How many of the large products, from the first on, stay as they are.
     """
+
+    def __init__(self, exact: int = _EXACT_PRODUCTS) -> None:
+        self._exact = exact
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         graph = model.graph
-        products = {node: matrix for node in graph if (matrix := _large_matrix(node)) is not None}
+        products = [(node, matrix) for node in graph if (matrix := _large_matrix(node)) is not None][self._exact :]
         if not products:
             return ir.passes.PassResult(model, False)
         rotation = _rotation()
         stored_rotation = add_weight(graph, "rotation", rotation)
         blocks_shape = add_weight(graph, "rotation.shape", np.array([-1, _BLOCK], np.int64))
-        for node, matrix in products.items():
+        for node, matrix in products:
             source, name = inputs_of(node)[0], node.outputs[0].name
             blocks = add_node(graph, "Reshape", [source, blocks_shape], f"{name}.blocks")
             blocks = add_node(graph, "MatMul", [blocks, stored_rotation], f"{name}.rotated_blocks")

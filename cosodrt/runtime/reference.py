@@ -13,7 +13,7 @@ from cosodrt.runtime.stages import run_network
 TOLERANCES = {"fp32": 1e-3, "fp16": 3e-2}
 """The relative error that a correct graph of each precision stays under."""
 CPU_INTEGER_TOLERANCE = 0.15
-"""The same for a network whose products are quantised as it runs on a CPU. DINOv2's last tokens err by about 0.07."""
+"""The same for a network whose products are quantised as it runs on a CPU. DINOv2's last tokens err by about 0.05."""
 _RUNS = 3
 
 

@@ -2,18 +2,21 @@
 
 import collections
 import functools
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from cosodrt import images, masks
+from cosodrt.batch.groups import Group
 from cosodrt.bundle.contract import FROM_THE_PCA, Role, Stage
 from cosodrt.evaluation.folders import fit_to_mask
 from cosodrt.evaluation.metrics import Tally, score
 from cosodrt.runtime.arrays import sigmoid
 from cosodrt.runtime.pipeline import Observer, Pipeline, predict_quietly
+from cosodrt.runtime.predictions import QUIET
 from cosodrt.runtime.protocols import Array, Axis, Tensors
 from cosodrt.runtime.reference import outputs_of, relative_error
 from cosodrt.runtime.stages import Stages
@@ -26,6 +29,8 @@ from cosodrt.verification.preprocessing import levels_apart, resize_error
 from cosodrt.verification.recording import RecordedGroup
 
 _PICTURE_SIDE = 320
+_Compared = tuple[int, tuple[np.ndarray, np.ndarray]]
+"""An image's place in its group, with the reference's map and the result."""
 
 
 class _Watched(Stages):
@@ -67,7 +72,16 @@ def map_error(found: np.ndarray, expected: np.ndarray) -> float:
     return float(levels_apart(found, expected).mean()) / 255
 
 
+def _labels(group: Group) -> list[str]:
+    """Return what the findings call each image of a group."""
+    prefix, names = f"{group.name}/" if group.name else "", [path.name for path in group.images]
+    repeated = len(set(names)) < len(names)
+    return [prefix + name + f" (image {number})" * repeated for number, name in enumerate(names, 1)]
+
+
 class Comparison:
+    """Compares the stages of one pass and then, unless the pipeline's detail is off, the maps of the second look."""
+
     def __init__(self, pipeline: Pipeline, checks: Checks, findings: Findings) -> None:
         self._pipeline, self._checks, self._findings = pipeline, checks, findings
         self._tallies = Tally(), Tally()
@@ -94,25 +108,38 @@ class Comparison:
         if checks.crf:
             add(checks.crf, map_error(found.map, expected.map), image)
 
-    def _score(self, group: str, maps: Sequence[np.ndarray], photo: Path, truth: Path) -> None:
-        mask = masks.read_mask(truth)
+    def _score(self, group: Group, index: int, maps: Sequence[np.ndarray], truths: Sequence[Path] | None) -> None:
+        if not truths:
+            return
+        mask = masks.read_mask(truths[index])
         for tally, saliency in zip(self._tallies, maps, strict=True):
-            tally.add(group, score(fit_to_mask(saliency, (mask.shape[0], mask.shape[1]), photo), mask))
+            fitted = fit_to_mask(saliency, (mask.shape[0], mask.shape[1]), group.images[index])
+            tally.add(group.name, score(fitted, mask))
+
+    def _pixels(self, photo: Path) -> np.ndarray:
+        return images.read_photo(photo, self._pipeline.size, self._pipeline.reader.bit_depth).pixels
 
     def add_group(self, one: RecordedGroup, truths: Sequence[Path] | None, advance: Callable[[float], None]) -> None:
         """Run a group, and compare each image with its recording. `truths` are its masks; `advance` counts images."""
-        pipeline, findings, group = self._pipeline, self._findings, one.group
-        stages = _Watched(pipeline.stages, one.tensors)
-        watched = pipeline.with_stages(stages)
-        prefix = f"{group.name}/" if group.name else ""
-        names = [path.name for path in group.images]
-        repeated = len(set(names)) < len(names)
-        observer = Observer(warn=lambda note: findings.notes.append(f"{group.name}: {note}" if prefix else note))
+        second_looks = {} if self._pipeline.detail == "off" else one.second_looks
+        for index, maps in self._one_pass(one):
+            if index not in second_looks:
+                self._score(one.group, index, maps, truths)
+                advance(1)
+        for index, maps in self._second_look(one) if second_looks else ():
+            self._score(one.group, index, maps, truths)
+            advance(1)
+        self._findings.images += len(one.photos)
+
+    def _one_pass(self, one: RecordedGroup) -> Iterator[_Compared]:
+        findings, group, labels = self._findings, one.group, _labels(one.group)
+        stages = _Watched(self._pipeline.stages, one.tensors)
+        watched = self._pipeline.with_detail("off").with_stages(stages)
+        observer = Observer(warn=lambda note: findings.notes.append(f"{group.name}: {note}" if group.name else note))
         for prediction in watched.iter_predict(one.photos, observer=observer):
-            index, result = prediction.index, prediction.map
-            image = prefix + names[index] + (f" (image {index + 1})" if repeated else "")
+            index, result, image = prediction.index, prediction.map, labels[prediction.index]
             found, expected = stages.decoded.popleft(), ImageTensors.load(one.tensors[index])
-            pixels = images.read_photo(one.photos[index], pipeline.size, pipeline.reader.bit_depth).pixels
+            pixels = self._pixels(one.photos[index])
             on_device = resize_error(stages.device, pixels, expected.networks[stages.image_name])
             findings.add(RESIZE, max(stages.resize_errors.popleft(), on_device), image)
             if expected.axis is not None and index == 0:
@@ -124,10 +151,20 @@ class Comparison:
             findings.add(self._checks.map, error := map_error(result, reference), image)
             findings.add(UPSCALING, levels_apart(result, oracles.upscale(found.map, result.shape)).max(), image)
             findings.offer(image, error, functools.partial(draw_case, pixels, reference, result))
-            if truths:
-                self._score(group.name, (reference, result), group.images[index], truths[index])
-            findings.images += 1
-            advance(1)
+            yield index, (reference, result)
+
+    def _second_look(self, one: RecordedGroup) -> Iterator[_Compared]:
+        findings, labels = self._findings, _labels(one.group)
+        if not all(math.isfinite(result.error) for result in findings.results):
+            return  # The pipeline refuses values that are not finite, and the first pass has reported them.
+        for prediction in self._pipeline.iter_predict(one.photos, observer=QUIET):
+            if (index := prediction.index) in one.second_looks:
+                with images.opened(one.second_looks[index]) as reference:
+                    maps = np.asarray(reference), prediction.map
+                findings.add(self._checks.second_look, error := map_error(*maps), labels[index])
+                pixels = self._pixels(one.photos[index])
+                findings.offer(labels[index], error, functools.partial(draw_case, pixels, *maps))
+                yield index, maps
 
     def compare_graphs(self, one: RecordedGroup) -> None:
         """Compare the CUDA graph that `predict` replays for one batch with the same work queued step by step."""

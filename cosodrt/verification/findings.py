@@ -72,7 +72,10 @@ class Findings:
 
     def offer(self, image: str, map_error: float, draw: Callable[[], Case]) -> None:
         """Keep the pictures of the worst maps, and of each image that is the worst in a check that failed."""
-        errors = {name: error for name, (error, _) in self._cases.items()} | {image: map_error}
+        if image in self._cases and self._cases[image][0] < map_error:  # Its second look is worse than its first.
+            del self._cases[image]
+        errors = {name: error for name, (error, _) in self._cases.items()}
+        errors.setdefault(image, map_error)
         names = [result.worst for result in self.results if not result.passed and result.worst in errors]
         names += sorted(errors, key=errors.__getitem__, reverse=True)[:_WORST_MAPS]
         self._cases = {name: self._cases.get(name) or (map_error, draw()) for name in dict.fromkeys(names)}

@@ -1,7 +1,7 @@
 """Making the reference: FP32 PyTorch on the CPU, from the original weights. It never opens a bundle's graphs."""
 
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -18,7 +18,11 @@ from cosodrt.io import cache
 from cosodrt.models.recipe import Recipe
 from cosodrt.runtime.assembly import Assembly
 from cosodrt.runtime.backends.pytorch.runner import torch_runners
+from cosodrt.runtime.detail.levels import Detail, holds_more_detail
 from cosodrt.runtime.devices.cpu import CpuDevice, check_libraries
+from cosodrt.runtime.file_reader import FileReader
+from cosodrt.runtime.pipeline import Pipeline
+from cosodrt.runtime.predictions import QUIET
 from cosodrt.runtime.protocols import Tensors
 from cosodrt.runtime.stages import Stages
 from cosodrt.runtime.store import Store
@@ -41,15 +45,24 @@ def _check_finite(finite: np.ndarray, photo: Path) -> None:
         raise NumericalError(f"FP32 PyTorch itself gives NaN or infinity for {photo}. Check the weights.")
 
 
-def _record(
-    stages: Stages, group: Group, folder: Path, advance: Callable[[float], None], bit_depth: int | None
-) -> RecordedGroup:
-    size, grouping, axis = stages.method.size, stages.method.grouping, None
+def _second_looks(pipeline: Pipeline, photos: Sequence[Path], places: Collection[int], folder: Path) -> dict[int, Path]:
+    """Save the final maps of the images at these places. The search is the runtime's own, on PyTorch's networks."""
+    files = {place: folder / f"{place}.png" for place in places}
+    for prediction in pipeline.iter_predict(photos, observer=QUIET) if files else ():
+        if prediction.index in files:
+            files[prediction.index].write_bytes(images.encode_png(prediction.map))
+    return files
+
+
+def _record(pipeline: Pipeline, group: Group, folder: Path, advance: Callable[[float], None]) -> RecordedGroup:
+    stages, size, grouping, axis, large = pipeline.stages, pipeline.size, pipeline.stages.method.grouping, None, []
     files = [folder / f"{index}.npz" for index in range(len(group.images))]
     with closing(Store(stages.device)) as store:
-        for photo in group.images:
-            image = oracles.downscale(images.read_photo(photo, size, bit_depth).pixels, size)
-            store.add(encoded := stages.encode(image[None]))
+        for index, photo in enumerate(group.images):
+            read = images.read_photo(photo, size, pipeline.reader.bit_depth)
+            if pipeline.detail != "off" and holds_more_detail(read.size, size):
+                large.append(index)
+            store.add(encoded := stages.encode(oracles.downscale(read.pixels, size)[None]))
             _check_finite(encoded.finite, photo)
             advance(1)
         if grouping and len(files) > 1:
@@ -61,7 +74,7 @@ def _record(
                 decoded.attention = oracles.cosines(decoded.encoded.descriptors, axis)
             (tensors,) = ImageTensors.of_batch(stages, decoded, axis)
             tensors.save(file)
-    return RecordedGroup(group, group.images, files)
+    return RecordedGroup(group, group.images, files, _second_looks(pipeline, group.images, large, folder))
 
 
 def record(
@@ -71,6 +84,7 @@ def record(
     groups: Sequence[Group],
     advance: Callable[[float], None],
     bit_depth: int | None = None,
+    detail: Detail = "off",
 ) -> Recording:
     """Return PyTorch's results for the groups. `advance` is called with each image that has been run.
 
@@ -79,10 +93,12 @@ def record(
     check_libraries(method.refinement)
     device, assembly = CpuDevice(), recipe.assemble()
     stages = Stages(method, torch_runners(assembly, device), device)
+    pipeline = Pipeline(stages, "torch", "fp32", 1, FileReader(method.size, bit_depth), detail)
 
     def each_group() -> Iterator[RecordedGroup]:
         for group in groups:
             with tempfile.TemporaryDirectory(dir=cache.scratch_folder()) as folder:
-                yield _record(stages, group, Path(folder), advance, bit_depth)
+                yield _record(pipeline, group, Path(folder), advance)
 
-    return Recording("FP32 PyTorch, from the original weights", _sample(bundle, assembly, stages), groups, each_group())
+    sample = _sample(bundle, assembly, stages)
+    return Recording("FP32 PyTorch, from the original weights", sample, groups, each_group(), detail)

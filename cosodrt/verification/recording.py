@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from cosodrt.bundle.manifest import File, Method, Record
 from cosodrt.errors import InputError
 from cosodrt.io.files import atomic_folder, sha256
 from cosodrt.io.ownership import Claim, check_whole_folder
+from cosodrt.runtime.detail.levels import Detail
 from cosodrt.verification.image_tensors import read_tensors, write_tensors
 from cosodrt.verification.preprocessing import Sample
 
@@ -28,6 +29,8 @@ class RecordedGroup:
     photos: Sequence[Path]
     tensors: Sequence[Path]
     """For each image, the file of its `ImageTensors`."""
+    second_looks: Mapping[int, Path]
+    """The final map of each image that got a second look, as a PNG file, by the image's place in the group."""
 
 
 @dataclass(frozen=True)
@@ -37,12 +40,14 @@ class Recording:
     groups: Sequence[Group]
     recorded: Iterable[RecordedGroup]
     """One for each of `groups`. It may be made on demand, and last only until the next is asked for."""
+    detail: Detail
 
 
 class _Image(Record, frozen=True):
     name: str
     photo: File
     tensors: File
+    second_look: File | None = None
 
 
 class _Group(Record, frozen=True):
@@ -57,10 +62,12 @@ class _Index(Record, frozen=True):
     groups: list[_Group]
     stamp: str = ""
     """Records which inputs it was made from, for a later run that would replace it."""
+    detail: Detail = "off"
 
     def files(self) -> list[File]:
         entries = (image for group in self.groups for image in group.images)
-        return [self.sample, *(file for image in entries for file in (image.photo, image.tensors))]
+        files = (file for image in entries for file in (image.photo, image.tensors, image.second_look))
+        return [self.sample, *filter(None, files)]
 
 
 def _read_index(folder: Path) -> _Index:
@@ -96,13 +103,15 @@ def save(recording: Recording, method: Method, folder: Path, claim: Claim) -> No
 
         groups = []
         for number, one in enumerate(recording.recorded):
-            entries = [
-                _Image(photo.name, keep(photo, f"{number}-{place}.photo"), keep(tensors, f"{number}-{place}.npz"))
-                for place, (photo, tensors) in enumerate(zip(one.photos, one.tensors, strict=True))
-            ]
+            entries = []
+            for place, (photo, tensors) in enumerate(zip(one.photos, one.tensors, strict=True)):
+                stem = f"{number}-{place}"
+                final = keep(one.second_looks[place], f"{stem}.png") if place in one.second_looks else None
+                entries.append(_Image(photo.name, keep(photo, f"{stem}.photo"), keep(tensors, f"{stem}.npz"), final))
             groups.append(_Group(one.group.name, entries))
         write_tensors(draft / "sample.npz", recording.sample)
-        index = _Index(_FORMAT, method, File("sample.npz", sha256(draft / "sample.npz")), groups, claim.stamp(INDEX))
+        sample = File("sample.npz", sha256(draft / "sample.npz"))
+        index = _Index(_FORMAT, method, sample, groups, claim.stamp(INDEX), recording.detail)
         (draft / INDEX).write_text(json.dumps(msgspec.to_builtins(index), indent=2))
         check_output(folder, claim)
 
@@ -148,8 +157,10 @@ def load(folder: Path, method: Method, given: Sequence[Group] = ()) -> Recording
             Group(group.name, tuple(Path(image.name) for image in group.images)),
             [folder / image.photo.name for image in group.images],
             [folder / image.tensors.name for image in group.images],
+            {place: folder / image.second_look.name for place, image in enumerate(group.images) if image.second_look},
         )
         for group in index.groups
     ]
     origin = f"FP32 PyTorch, recorded in {folder.resolve().name}"
-    return Recording(origin, read_tensors(folder / index.sample.name), [one.group for one in groups], groups)
+    sample = read_tensors(folder / index.sample.name)
+    return Recording(origin, sample, [one.group for one in groups], groups, index.detail)

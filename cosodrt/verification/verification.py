@@ -11,14 +11,16 @@ from msgspec.structs import replace
 
 from cosodrt.batch.groups import Group
 from cosodrt.bundle.contract import Role
-from cosodrt.bundle.folder import Bundle
+from cosodrt.bundle.folder import Bundle, open_bundle
 from cosodrt.bundle.manifest import Method
 from cosodrt.errors import InputError, NumericalError
-from cosodrt.loading import load, require_pytorch
+from cosodrt.loading import cached_bundle, check_fixed_options, load, named_precision, require_pytorch
 from cosodrt.masks import pair_by_stem
 from cosodrt.models.recipe import Recipe
+from cosodrt.models.registry import MODELS
 from cosodrt.runtime.arrays import sigmoid
-from cosodrt.runtime.backends.registry import BACKENDS
+from cosodrt.runtime.backends.registry import BACKENDS, select
+from cosodrt.runtime.detail.levels import Detail, choose_detail
 from cosodrt.runtime.pipeline import Pipeline
 from cosodrt.runtime.reference import TOLERANCES, outputs_in_every_profile, relative_error
 from cosodrt.verification import oracles
@@ -29,6 +31,24 @@ from cosodrt.verification.preprocessing import Sample, check_preprocessing
 from cosodrt.verification.recording import Recording
 
 Advance = Callable[[float], None]
+
+
+def find_bundle(
+    model: str,
+    precision: str | None,
+    weights: Path | None,
+    backbone: Path | None,
+    backend: str,
+    device: str,
+    build: bool,
+) -> Bundle:
+    """Return the bundle in a folder, or the one that `cosodrt.load` runs for a model's name with these arguments."""
+    if model not in MODELS:
+        bundle = open_bundle(Path(model))
+        check_fixed_options(bundle, None, precision)
+        return bundle
+    recipe, (_, gpu) = Recipe.choose(model, weights, backbone), select(backend, device)
+    return cached_bundle(recipe, named_precision(recipe.model, precision, gpu is not None), build)
 
 
 def method_of(bundle: Bundle, ranking: bool | None = None, crf: bool | None = None) -> Method:
@@ -42,25 +62,40 @@ def method_of(bundle: Bundle, ranking: bool | None = None, crf: bool | None = No
     return replace(method, refinement=method.refined(ranking, crf))
 
 
+def detail_of(given: str | None, method: Method, saved: Recording | None) -> Detail:
+    """Return the level of detail to verify: the user's, or else that of a saved second look, or else `auto`."""
+    recorded = saved.detail if saved and saved.detail != "off" else None
+    level = choose_detail(given or recorded or "auto", method)
+    if recorded and level not in ("off", recorded):
+        raise InputError(
+            f"The reference was recorded with --detail {recorded}, and this is {level}. "
+            "Leave --detail out, or record it again."
+        )
+    return level
+
+
 def recorder(
     bundle: Bundle,
     method: Method,
     weights: Path | None = None,
     backbone: Path | None = None,
     bit_depth: int | None = None,
+    detail: Detail = "off",
 ) -> Callable[[Sequence[Group], Advance], Recording]:
     """Return a function that records groups in PyTorch. If PyTorch or the weights are missing, this fails at once."""
     require_pytorch("Verifying on your own images (`verify BUNDLE` and `verify BUNDLE --reference DIR` do not need it)")
     from cosodrt.verification.recorder import record
 
-    return functools.partial(record, bundle, Recipe.of_bundle(bundle, weights, backbone), method, bit_depth=bit_depth)
+    recipe = Recipe.of_bundle(bundle, weights, backbone)
+    return functools.partial(record, bundle, recipe, method, bit_depth=bit_depth, detail=detail)
 
 
 def _round_like_a_gpu(bundle: Bundle, pipeline: Pipeline) -> None:
     """Emulate FP16, because `predict` widens FP16 graphs on a CPU, which would hide an overflow."""
     from cosodrt.export.rounding import rounding_runner
 
-    pipeline.stages.runners |= {name: rounding_runner(bundle, name) for name in bundle.manifest.networks}
+    in_integers = bundle.manifest.precision == "int8"
+    pipeline.stages.runners |= {name: rounding_runner(bundle, name, in_integers) for name in bundle.manifest.networks}
     pipeline.precision = f"{bundle.manifest.precision} with emulated rounding"
 
 
@@ -124,6 +159,11 @@ def verify_recording(
     """Check every stage on every image. `masks` are those of `find_masks`, and `advance` counts images."""
     findings, stages = _start(pipeline, recording.origin), pipeline.stages
     precision = _precision(bundle, pipeline)
+    if recording.detail == "off" and pipeline.detail != "off":
+        findings.summary["detail"], pipeline = "off", pipeline.with_detail("off")
+        findings.notes.append(
+            "The reference holds no second look, so it was verified as one pass. Record it again to cover --detail."
+        )
     checks = checks_for(bundle.manifest, precision, stages.method.refinement, stages.device.gpu is not None)
     check_preprocessing(bundle, pipeline, recording.sample, findings)
     # Only for the sample is it known how much quantisation should lose, and only the sample fills every profile.

@@ -38,7 +38,7 @@ class OnnxRuntime(Backend):
 
         bundle = request.bundle(device)
         precision: str = bundle.manifest.precision
-        if device.gpu is None and bundle.manifest.has_half_tensors:
+        if device.gpu is None and precision in ("fp16", "fp8"):
             precision += " widened to fp32" if precision == "fp16" else " simulated in fp32"
         runners = {name: onnx_runner(bundle, name, device, request.threads) for name in bundle.manifest.networks}
         return Networks(runners, bundle.manifest.size, precision)

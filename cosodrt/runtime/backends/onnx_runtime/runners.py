@@ -21,9 +21,15 @@ _REINSTALL = 'Run: pip uninstall -y onnxruntime onnxruntime-gpu && pip install "
 
 
 class CpuRunner(Runner):
-    def __init__(self, session: CpuSession, network: Network) -> None:
+    """Runs a network on host arrays.
+
+    An INT8 network takes its images `one_at_a_time`. The order of a floating-point sum can follow the batch's length,
+    and quantisation would turn that rounding into whole levels.
+    """
+
+    def __init__(self, session: CpuSession, network: Network, one_at_a_time: bool = False) -> None:
         self.signature = network.signature
-        self.max_batch, self._session = network.fixed_batch, session
+        self.max_batch, self._session = 1 if one_at_a_time else network.fixed_batch, session
         self._types = {value.name: _TYPES[value.type] for value in session.get_inputs()}
 
     def run(self, inputs: Mapping[str, Array]) -> Tensors:
@@ -103,8 +109,9 @@ def onnx_runner(bundle: Bundle, name: str, device: Device, threads: int | None =
     if device.gpu is not None:
         return CudaRunner(path, network, device)
     require_onnxruntime("Running on the CPU")
-    graph = widened(path, network.file.sha256) if bundle.manifest.has_half_tensors else path
+    is_int8 = bundle.manifest.precision == "int8"
+    graph = widened(path, network.file.sha256, is_int8) if bundle.manifest.has_half_tensors else path
     try:
-        return CpuRunner(CpuSession(graph, threads), network)
+        return CpuRunner(CpuSession(graph, threads), network, one_at_a_time=is_int8)
     except Exception as error:
         raise BundleError(f"ONNX Runtime cannot load {path} ({first_line(error)}). Export the bundle again.") from error

@@ -19,7 +19,7 @@ def open_session(ort: Any, model: Path | bytes, provider: object, threads: int) 
     options.log_severity_level = 4  # Errors arrive as exceptions.
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.force_spinning_stop", "1")  # The next stage needs the cores.
-    # Q/DQ runs as written. Fused, it quantises biases too, and saturates on x86 processors without VNNI.
+    # Its own fusion of Q/DQ quantises biases too, and saturates on x86 processors without VNNI. See `IntegerQdq`.
     options.add_session_config_entry("session.disable_quant_qdq", "1")
     # Before an FP8 pair, the first of these rewrites drops the ReLU, and the second may fail.
     unsound = ["ReluQuantRewrite", "ClipQuantRewrite"]
