@@ -12,6 +12,7 @@ from cosodrt.io.files import real_path
 from cosodrt.io.ownership import is_ours
 from cosodrt.masks import normalise_name
 from cosodrt.runtime.frames import check_group_size
+from cosodrt.sorting.links import holds_strays
 from cosodrt.video.sources import is_video
 
 logger = logging.getLogger(__name__)
@@ -45,7 +46,7 @@ def _holds_maps(folder: Path) -> bool:
 
 
 def _without_outputs(folders: Sequence[Path], out: Path | None) -> list[Path]:
-    outputs = {folder for folder in folders if real_path(folder) == out or _holds_maps(folder)}
+    outputs = {folder for folder in folders if real_path(folder) == out or _holds_maps(folder) or holds_strays(folder)}
     if outputs:
         logger.info("Not reading output folders: %s.", _few(sorted(outputs)))
     return [folder for folder in folders if folder not in outputs]

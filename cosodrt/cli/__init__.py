@@ -19,6 +19,7 @@ from cosodrt.cli import (
     evaluate,
     export,
     fit,
+    group,
     predict,
     serve,
     stream,
@@ -40,6 +41,7 @@ class _Entry(NamedTuple):
 _COMMANDS = {
     "Find common objects": [
         _Entry(predict.predict, "predict photos/ -o maps/ --overlays"),
+        _Entry(group.group, "group photos/ -o sorted/"),
         _Entry(fit.fit, "fit photos/ -o cup.json"),
         _Entry(stream.stream, "stream clip.mp4 --state cup.json --overlay marked.mp4"),
     ],

@@ -59,6 +59,11 @@ def build_parser() -> argparse.ArgumentParser:
     scale.add_argument("--groups", type=int, nargs="*", default=[100, 1000], dest="group_sizes", help="their sizes")
     scale.add_argument("--calls", type=int, default=0, help="how many small groups to predict in one process")
 
+    group = add("group", "group", "Measure the time and memory that sorting many images takes beyond their encoding.")
+    group.add_argument("model", help="coeg-dino, or a bundle of it")
+    group.add_argument("photos", type=Path, help="a folder of images, which are varied as needed")
+    group.add_argument("--images", type=int, default=10_000, dest="count", help="how many to sort")
+
     ray = add("ray", "ray_worker", "Compare the throughput of a Ray worker with that of a plain process.")
     _add_bundle(ray)
     _add_groups(ray)
