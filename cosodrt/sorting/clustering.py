@@ -25,9 +25,10 @@ _RELATED, _NEIGHBOUR_SHARE = 0.3, 0.12
 """In a large class, the neighbour lies this share of the way through the images with at least this cosine."""
 _NEIGHBOUR_COSINES, _THRESHOLDS = (0.54, 0.88), (0.25, 0.7)
 """The threshold rises linearly between these values as the neighbour's cosine does between those."""
-_CHANCE_COSINE = 0.5
+_CHANCE_COSINE = 0.7
 """A pair in a large collection must exceed the lowest threshold by this much, as some pairs are alike by chance."""
-_SUPPORT_POWER, _LEAST_SUPPORT = 4, 0.05
+_SUPPORT_POWER, _LEAST_SUPPORT = 4, 0.2
+"""A region's weight grows with this power of its mean cosine to a group. Less than the least cosine is only chance."""
 _SMALL_GROUP = 3
 """A group with only this many other images gives a region half of its support."""
 
@@ -80,7 +81,8 @@ def _without_chance_groups(embeddings: np.ndarray, labels: np.ndarray) -> np.nda
     sums, sizes = _sums(embeddings, labels)
     others = np.maximum(sizes - 1, 1)
     mean_cosine = ((sums**2).sum(1) - sizes) / (sizes * others)
-    needed = _THRESHOLDS[0] + _CHANCE_COSINE * (1 / others - 1 / len(labels))
+    # Chance explains less of a larger group, and of one that is most of the collection.
+    needed = _THRESHOLDS[0] + _CHANCE_COSINE * (1 - others / len(labels)) ** 2 / others
     kept = (sizes > 1) & (mean_cosine > needed)
     return np.where(kept, kept.cumsum() - 1, STRAY)[labels]
 
