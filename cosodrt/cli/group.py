@@ -28,7 +28,7 @@ def group(
     from cosodrt import sorting
     from cosodrt.batch.groups import find_groups
     from cosodrt.io.ownership import Claim
-    from cosodrt.runtime.pipeline import Observer
+    from cosodrt.runtime.predictions import Observer
     from cosodrt.sorting.clustering import require_scipy
     from cosodrt.sorting.links import SortedFolder
 
@@ -47,4 +47,6 @@ def group(
         f"in {out}."
     )
     if as_json:
-        console.print_json({"groups": [list(map(str, members)) for members in groups], "strays": list(map(str, strays))})
+        console.print_json(
+            {"groups": [list(map(str, members)) for members in groups], "strays": list(map(str, strays))}
+        )

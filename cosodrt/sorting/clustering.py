@@ -19,13 +19,16 @@ MOST_LINKED = 10_000
 """Linkage needs 8 bytes for the square of this number. Of more images, a sample is linked, and the rest join it."""
 
 _BLOCK = 256  # This many images are compared with all others at once.
-_NEIGHBOUR = 7
-"""The neighbour whose cosine sets an image's threshold. A few views of one object thus do not split their class."""
-_RELATED, _NEIGHBOUR_SHARE = 0.3, 0.12
-"""In a large class, the neighbour lies this share of the way through the images with at least this cosine."""
+_RELATED = 0.3
+"""Images with at least this cosine count as related."""
+_RELATED_COUNTS, _NEIGHBOUR_RANKS = (6, 14, 60, MOST_LINKED), (3, 7, 7, 0.12 * MOST_LINKED)
+"""An image's threshold depends on one neighbour, whose rank follows the number of related images along these points.
+
+A nearer neighbour would let a few views of one object split their class, and a farther one would lie outside the group.
+"""
 _NEIGHBOUR_COSINES, _THRESHOLDS = (0.54, 0.88), (0.25, 0.7)
 """The threshold rises linearly between these values as the neighbour's cosine does between those."""
-_CHANCE_COSINE = 0.7
+_CHANCE_COSINE = 0.6
 """A pair in a large collection must exceed the lowest threshold by this much, as some pairs are alike by chance."""
 _SUPPORT_POWER, _LEAST_SUPPORT = 4, 0.2
 """A region's weight grows with this power of its mean cosine to a group. Less than the least cosine is only chance."""
@@ -47,7 +50,7 @@ def _thresholds(embeddings: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
     thresholds = []
     for block in _blocks(len(embeddings)):
         cosines = embeddings[block] @ neighbours.T
-        ranks = np.maximum(_NEIGHBOUR, (_NEIGHBOUR_SHARE * (cosines > _RELATED).sum(1)).astype(int))
+        ranks = np.interp((cosines > _RELATED).sum(1), _RELATED_COUNTS, _NEIGHBOUR_RANKS).astype(int)
         found = [
             np.partition(row, -1 - rank)[-1 - rank] if rank < len(row) else 0
             for row, rank in zip(cosines, ranks, strict=True)

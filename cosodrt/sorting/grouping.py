@@ -8,7 +8,8 @@ import numpy as np
 
 from cosodrt.errors import InputError
 from cosodrt.models import coeg_dino
-from cosodrt.runtime.pipeline import ChannelOrder, Observer, Pipeline
+from cosodrt.runtime.pipeline import ChannelOrder, Pipeline
+from cosodrt.runtime.predictions import LOGGING, Observer
 from cosodrt.runtime.protocols import Device
 from cosodrt.runtime.tensors import Encoded
 from cosodrt.sorting import clustering
@@ -52,7 +53,11 @@ def sort_encoded(batches: Iterable[tuple[Iterable[int], Encoded]], device: Devic
 
 
 def group(
-    pipeline: Pipeline, frames: Iterable[object], *, channel_order: ChannelOrder = "rgb", observer: Observer = Observer()
+    pipeline: Pipeline,
+    frames: Iterable[object],
+    *,
+    channel_order: ChannelOrder = "rgb",
+    observer: Observer = LOGGING,
 ) -> Sorting:
     """Sort frames into groups by the class of their objects, and set aside those that fit no group.
 

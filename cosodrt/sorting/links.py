@@ -85,9 +85,9 @@ class SortedFolder:
                 (self.folder / path).parent.mkdir(exist_ok=True)
                 (self.folder / path).symlink_to(target)
             self._record(drafts, links)
-            for subfolder in {path.partition("/")[0] for path, _ in earlier}:
+            for subfolder in self._subfolders():
                 with suppress(OSError):  # It stays unless it is empty.
-                    (self.folder / subfolder).rmdir()
+                    subfolder.rmdir()
         self._warn_of_other_images({path for path, _ in links})
 
     @cached_property
@@ -105,18 +105,19 @@ class SortedFolder:
                 return {(path, target) for path, target in json.loads((self.folder / RECORD).read_bytes())["links"]}
         return set()
 
+    def _subfolders(self) -> list[Path]:
+        """Return the existing subfolders that have the name of a group or of the strays."""
+        subfolders = [path for path in self.folder.glob("*") if _SUBFOLDER.fullmatch(path.name)]
+        for path in subfolders:
+            if path.is_symlink() or not path.is_dir():
+                raise InputError(
+                    f"{path} is a file or a link; expected a folder for links. Move it away, or choose another output."
+                )
+        return subfolders
+
     def _entries(self) -> dict[str, Path]:
-        """Return everything inside the subfolders that a run may use, by its path within the sorted folder."""
-        entries = {}
-        for subfolder in self.folder.iterdir() if self.folder.is_dir() else ():
-            if _SUBFOLDER.fullmatch(subfolder.name):
-                if subfolder.is_symlink() or not subfolder.is_dir():
-                    raise InputError(
-                        f"{subfolder} is a file or a link; expected a folder for links. "
-                        "Move it away, or choose another output."
-                    )
-                entries |= {f"{subfolder.name}/{path.name}": path for path in subfolder.iterdir()}
-        return entries
+        """Return everything inside those subfolders, by its path within the sorted folder."""
+        return {f"{folder.name}/{path.name}": path for folder in self._subfolders() for path in folder.iterdir()}
 
     def _check_spares_inputs(self) -> None:
         out = real_path(self.folder)
@@ -151,7 +152,9 @@ class SortedFolder:
         return superseded
 
     def _warn_of_other_images(self, own: Collection[str]) -> None:
-        if others := sorted(name for name, path in self._entries().items() if name not in own and images.is_image(path)):
+        if others := sorted(
+            name for name, path in self._entries().items() if name not in own and images.is_image(path)
+        ):
             logger.warning(
                 "%s also holds images that this run did not sort, which may not match the groups beside them: %s.",
                 *(self.folder, first_few(others)),

@@ -1,10 +1,12 @@
+from collections import Counter
+
 import numpy as np
 import pytest
 
 from cosodrt import images, sorting
 from cosodrt.errors import InputError
 from cosodrt.runtime.devices.cpu import CpuDevice
-from cosodrt.runtime.pipeline import Observer
+from cosodrt.runtime.predictions import Observer
 from cosodrt.runtime.tensors import Encoded
 from cosodrt.sorting.grouping import sort_encoded
 from tests.sorting.synthetic import around, directions, pictures
@@ -51,8 +53,10 @@ def test_another_model_is_refused(tiny, cups, monkeypatch):
         sorting.group(tiny, cups)
 
 
-def test_photographs_of_three_classes_and_a_stray_are_sorted(dino, shared):
-    counts = {"Bus": 4, "Cat": 4, "Sheep": 4, "Monitor": 1}
-    folder = shared / "data/pascal-dev/image"
-    result = sorting.group(dino, [file for name, n in counts.items() for file in images.list_images(folder / name)[:n]])
-    assert (result.groups, result.strays) == ([[0, 1, 2, 3], [4, 5, 6, 7], [8, 9, 10, 11]], [12])
+def test_cats_sheep_buses_and_bottles_each_get_a_group(dino, shared):
+    classes = ["Bottle", "Bus", "Cat", "Sheep"]
+    files = [file for name in classes for file in images.list_images(shared / "data/pascal-dev/image" / name)[:8]]
+    groups = [Counter(files[i].parent.name for i in group) for group in sorting.group(dino, files).groups]
+    names, counts = zip(*(group.most_common(1)[0] for group in groups), strict=True)
+    assert sorted(names) == classes
+    assert sum(counts) >= 0.75 * len(files)

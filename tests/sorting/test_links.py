@@ -37,7 +37,9 @@ def write(*groups, strays="", source="photos", out=OUT, overwrite=False):
 
 
 def contents():
-    return {folder.name: "".join(sorted(p.stem for p in folder.iterdir())) for folder in OUT.iterdir() if folder.is_dir()}
+    return {
+        folder.name: "".join(sorted(p.stem for p in folder.iterdir())) for folder in OUT.iterdir() if folder.is_dir()
+    }
 
 
 def test_links_lead_to_the_photographs_even_after_the_folder_has_moved():

@@ -9,14 +9,17 @@ from tests.sorting.synthetic import directions, pictures
 
 @pytest.fixture
 def scenes():
+    """Three pictures with two objects and three backgrounds, so that there is one look for each region."""
     random = np.random.default_rng(0)
-    return pictures(random, directions(random, 3), directions(random, 3))
+    descriptors, saliency = pictures(random, directions(random, 3), directions(random, 3))
+    descriptors[:, 3, :2, :WIDTH] = directions(random, 2)
+    return descriptors, saliency
 
 
 def test_each_object_is_a_region_with_its_share_of_the_saliency(scenes):
     descriptors, saliency = scenes
     regions = find_regions(np, descriptors, saliency)
-    np.testing.assert_allclose(regions.sizes[:, :3], [[8, 4, 0.04]] * 3, rtol=1e-5)
+    np.testing.assert_allclose(regions.sizes, [[8, 4, 0.02, 0.01, 0.01]] * 3, rtol=1e-5)
     np.testing.assert_allclose(regions.descriptors[:, :2], descriptors[:, [1, 0], 0], atol=1e-6)
 
 
