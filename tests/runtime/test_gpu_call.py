@@ -6,7 +6,6 @@ ONNX Runtime takes the place of the engines, on the engines' fixed buffers. So n
 import collections
 import ctypes
 import shutil
-import sys
 from dataclasses import replace
 
 import numpy as np
@@ -25,16 +24,8 @@ from cosodrt.runtime.stages import Stages
 from tests.export.graphs import parse
 from tests.export.group_models import PEER, frames_of, saved
 from tests.runtime.emulation import EmulatedDevice
-from tests.runtime.emulation.cupy import CuPy
 
 pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="running the kernels on the CPU needs g++")
-
-
-@pytest.fixture
-def cupy(monkeypatch):
-    monkeypatch.setitem(sys.modules, "cupy", stand_in := CuPy())
-    monkeypatch.setattr("cosodrt.system.extras.installed", lambda module: True)
-    return stand_in
 
 
 @pytest.fixture

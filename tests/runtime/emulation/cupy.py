@@ -35,6 +35,10 @@ def on_host(value):
     return value.values if isinstance(value, Array) else value
 
 
+def _has_arrays(key):
+    return any(isinstance(part, Array) for part in key)
+
+
 class Array(np.lib.mixins.NDArrayOperatorsMixin):
     device = SimpleNamespace(id=0)
 
@@ -59,9 +63,15 @@ class Array(np.lib.mixins.NDArrayOperatorsMixin):
         return len(self.values)
 
     def __getitem__(self, key):
-        return Array(self._cupy, self.values[key if isinstance(key, tuple) else (key, ...)])
+        key = key if isinstance(key, tuple) else (key, ...)
+        return (
+            self._cupy.apply(np.ndarray.__getitem__, self, key)
+            if _has_arrays(key)
+            else Array(self._cupy, self.values[key])
+        )
 
     def __setitem__(self, key, value):
+        key = on_host(key)
         self._cupy.queue("copy", lambda: self.values.__setitem__(key, on_host(value)), self.values[key].nbytes)
 
     def __float__(self):
@@ -146,6 +156,7 @@ class CuPy:
             return Stream(self, id(object()))
 
         stream.null = self.streams[0]
+        self.linalg = SimpleNamespace(solve=lambda *system: self.apply(np.linalg.solve, *system))
         self.cuda = SimpleNamespace(
             Device=Device,
             Stream=stream,
@@ -217,6 +228,11 @@ class CuPy:
     def take(self, source, indices, axis=None):
         """CuPy wraps indices that are out of range, as they are while a graph is only being recorded."""
         return self.apply(np.take, source, indices, axis, mode="wrap")
+
+    def flatnonzero(self, values):
+        """The length of the result has to reach the host."""
+        self.touch_host("wait")
+        return self.apply(np.flatnonzero, values)
 
     def array(self, source, dtype=None):
         if not isinstance(source, Array):
