@@ -59,8 +59,8 @@ def evaluate(
 ) -> None:
     """Score maps against ground-truth masks.
 
-    The scores are the S-measure, F-measure, E-measure, MAE and BER. Each is averaged within a group, and then over the
-    groups.
+    The scores are the S-measure, F-measure, E-measure, MAE, BER and Boundary IoU. Each is averaged within a group, and
+    then over the groups.
     """
     from cosodrt.evaluation import folders, tables
     from cosodrt.evaluation.classes import read_classes

@@ -1,8 +1,8 @@
 """The metrics of the CoSOD3k protocol, computed from arrays.
 
 An 8-bit map has 256 levels and a mask has two. So the pixels are read in one pass, which makes a joint histogram of map
-and mask in each of the S-measure's four blocks. Every score follows exactly from those counts. Where the authors'
-toolbox and PySODMetrics differ in a detail, this follows PySODMetrics.
+and mask in each of the S-measure's four blocks. Every score but Boundary IoU follows exactly from those counts. Where
+the authors' toolbox and PySODMetrics differ in a detail, this follows PySODMetrics.
 """
 
 from collections import Counter
@@ -12,7 +12,9 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from cosodrt.errors import InputError
+from cosodrt.evaluation.boundaries import boundary_iou
 from cosodrt.masks import FOREGROUND_ABOVE
+from cosodrt.runtime.presence import MARKED_ABOVE
 
 NAMES = {
     "s": "S",
@@ -24,6 +26,7 @@ NAMES = {
     "adaptive_e": "adp E",
     "mae": "MAE",
     "ber": "BER",
+    "boundary_iou": "B IoU",
 }
 """The keys of `Scores.summary`, with headings for tables."""
 
@@ -42,6 +45,8 @@ class Scores:
     """The mean absolute error. Lower is better."""
     ber: float
     """The balanced error rate at a threshold of 0.5, from 0 to 1. Lower is better."""
+    boundary_iou: float
+    """Boundary IoU, in a band of 0.5 % of the diagonal. It takes the map's pixels above 127, without stretching."""
     adaptive_f: float
     """The F-measure at the adaptive threshold, which is twice the map's mean, up to 1."""
     adaptive_e: float
@@ -134,7 +139,8 @@ def score(saliency: np.ndarray, mask: np.ndarray) -> Scores:
     Raises:
         InputError: The arrays differ in shape, or have other types.
     """
-    blocks = _count(saliency, _foreground(saliency, mask))
+    truth = _foreground(saliency, mask)
+    blocks = _count(saliency, truth)
     counts = blocks.sum(axis=0)
     background, foreground = totals = counts.sum(axis=1)
     pixels = background + foreground
@@ -165,6 +171,7 @@ def score(saliency: np.ndarray, mask: np.ndarray) -> Scores:
         s=float(s),
         mae=float((counts[0] @ values + counts[1] @ (1 - values)) / pixels),
         ber=float(1 - (recall[257] + (background - false_positives[257]) / max(background, 1)) / 2),
+        boundary_iou=boundary_iou(saliency > MARKED_ABOVE, truth),
         adaptive_f=float(f[256]),
         adaptive_e=float(e[256]),
         f=f[:256],

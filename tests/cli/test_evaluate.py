@@ -60,6 +60,7 @@ def test_json_averages_per_group_and_class(scores):
     assert set(NAMES) < set(result)
     assert (result["images"], result["mae"]) == (5, approx(1.25 / 3))
     assert {name: row["mae"] for name, row in result["groups"].items()} == {"cat": 0, "dog": 1, "pear": 0.25}
+    assert [result["groups"][name]["boundary_iou"] for name in ("cat", "dog", "pear")] == [1, 0, 0]
     assert [(row["images"], row["mae"]) for row in result["classes"].values()] == [(4, 0.5), (1, 0.25)]
 
 
@@ -200,7 +201,8 @@ def test_agrees_with_pysodmetrics_on_labelled_groups(shared, scores, name):
             pairs.append(pair)
         expected.append(reference_group(pairs, with_ber=True))
     result = scores("real/maps", "real/gt")
-    assert {key: result[key] for key in NAMES} == approx(reference_summary(expected), abs=0.001)
+    reference = reference_summary(expected)
+    assert {key: result[key] for key in NAMES.keys() - {"boundary_iou"}} == approx(reference, abs=0.001)
 
 
 def test_maps_with_fewer_bits_than_their_files_declare_are_scored_once_the_depth_is_stated(cli, scores):

@@ -70,7 +70,7 @@ def run(maps: Path, gt: Path, repeats: int) -> None:
 
     # This pass also warms the file cache. The timed runs of PySODMetrics leave BER out, which favours them.
     expected, scores = reference_summary([reference_group(group, True) for group in groups]), with_cosodrt(cores())
-    difference = float(np.max([abs(scores[name] - expected[name]) for name in scores]))
+    difference = float(np.max([abs(scores[name] - expected[name]) for name in expected]))
 
     cases: list[tuple[str, int, Callable[[], object]]] = [
         ("PySODMetrics, plain loop", 1, lambda: reference_summary(list(map(reference_group, groups)))),
@@ -85,6 +85,6 @@ def run(maps: Path, gt: Path, repeats: int) -> None:
         for (name, workers, _), taken in zip(cases, seconds, strict=True)
     )
     print_table(["Scorer", "Workers", "Seconds", "Speed-up"], rows)
-    print(f"Largest difference in any of the {len(scores)} scores: {difference:.1e}")
+    print(f"Largest difference in any of the {len(expected)} scores: {difference:.1e}")
     if not (difference <= _TOLERANCE and seconds[0] >= _LEAST_SPEED_UP * seconds[-1]):
         raise BenchmarkError(f"The target is a difference within {_TOLERANCE}, and a speed-up of {_LEAST_SPEED_UP}×.")
