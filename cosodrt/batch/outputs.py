@@ -1,24 +1,31 @@
 """Naming a group's output files, and finding the earlier results that they replace or make stale."""
 
+import dataclasses
+import math
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from cosodrt import results
+import numpy as np
+
+from cosodrt import images, results
 from cosodrt.batch.groups import Group
-from cosodrt.io.ownership import Claim, read_stamps
+from cosodrt.io.ownership import Claim, hash_paths, read_stamps
 from cosodrt.masks import normalise_name
+from cosodrt.system import memory
 
 PICTURES = ("masks", "overlays", "cutouts", "crops")
 """The pictures that can be made for each image besides its map. Each name is also that of a subfolder."""
 SHEETS = "sheets"
 SUBFOLDERS = (*PICTURES, SHEETS)
-BOXES = "boxes.json"
+BOXES, COCO, YOLO = "boxes.json", "coco.json", "yolo"
 SHEET_IMAGES = 64
 """The most images on one contact sheet."""
+_SAMPLED_FILES = 16  # A folder is no object's folder if none of this many pictures in it has a stamp.
 
 
 @dataclass(frozen=True)
@@ -56,20 +63,48 @@ def output_names(files: Sequence[Path]) -> list[str]:
     return names
 
 
+@contextmanager
+def read_map(path: str) -> Iterator[np.ndarray]:
+    """Read back a map that a run wrote. Its image counts against the memory budget until the `with` block ends."""
+    with memory.working_on(path, math.prod(images.upright_size(path))):
+        with images.opened(path) as image:
+            saliency = np.asarray(image)
+        yield saliency
+
+
 def sheet_name(number: int) -> str:
     return f"{number + 1:03d}.png"
 
 
-def _names_in(folder: str) -> list[str]:
+def names_in(folder: str | Path) -> list[str]:
     try:
         return os.listdir(folder)  # noqa: PTH208
     except (FileNotFoundError, NotADirectoryError):
         return []
 
 
+def claim_for_object(claim: Claim, name: str) -> Claim:
+    """Return the claim on the subfolder of one of several objects.
+
+    Its stamps differ from those of a run on the same photographs that was given this subfolder as its output. So a
+    later run can tell an object's folder, which it makes stale, from the results that the user chose to keep there.
+    """
+    return dataclasses.replace(claim, inputs=hash_paths([claim.inputs, name]))
+
+
+def earlier_objects(folder: Path, claim: Claim) -> Iterator[str]:
+    """Yield the names of the objects for which an earlier run on the same inputs made subfolders."""
+    for name in names_in(folder):
+        if not name.lower().endswith(".png") and os.access(folder / name, os.R_OK):
+            pictures = [file for file in names_in(folder / name) if file.endswith(".png")][:_SAMPLED_FILES]
+            stamps = (stamp for file in pictures for stamp in read_stamps([f"{folder}/{name}/{file}"]).values())
+            if (first := next(filter(None, stamps), None)) and first.inputs == claim_for_object(claim, name).inputs:
+                yield name
+
+
 @dataclass(frozen=True)
 class Outputs:
-    """The output files of one group.
+    """The output files of one group, or those of one of several objects in it.
 
     Their paths are plain strings, because making a `Path` for each file would take longer than writing it.
     """
@@ -115,10 +150,10 @@ class Outputs:
 
     def _existing(self) -> Iterator[tuple[str, str]]:
         """Yield the subfolder and name of each file that could be an earlier run's output, whatever its options."""
-        top = _names_in(self._prefix or ".")
+        top = names_in(self._prefix or ".")
         yield from (("", name) for name in top if name == BOXES or name.lower().endswith(".png"))
         for subfolder in set(SUBFOLDERS).intersection(top):
-            names = _names_in(self._prefix + subfolder)
+            names = names_in(self._prefix + subfolder)
             yield from ((subfolder, name) for name in names if name.lower().endswith(".png"))
 
     def superseded(self) -> set[str]:

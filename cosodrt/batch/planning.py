@@ -2,33 +2,59 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from cosodrt.batch.groups import Group
-from cosodrt.batch.outputs import SUBFOLDERS, OutputOptions, Outputs
+from cosodrt.batch.outputs import (
+    BOXES,
+    COCO,
+    SUBFOLDERS,
+    YOLO,
+    OutputOptions,
+    Outputs,
+    claim_for_object,
+    earlier_objects,
+)
 from cosodrt.errors import InputError
 from cosodrt.io.files import check_can_hold_outputs
 from cosodrt.io.ownership import Claim, hash_of_live_source, hash_paths
-from cosodrt.masks import pair_by_stem
+from cosodrt.masks import normalise_name, pair_by_stem
 from cosodrt.runtime.state import GroupState
+
+_TAKEN_NAMES = {*SUBFOLDERS, BOXES, COCO, YOLO}
 
 
 @dataclass(frozen=True)
 class Task:
     """One group's work. It can be sent to another process."""
 
-    outputs: Outputs
+    group: Group
+    folder: Path
+    outputs: tuple[Outputs, ...]
+    """What to write. With several states, there is one for each, in a subfolder of its name."""
+    vacated: tuple[Outputs, ...]
+    """The places where this run writes nothing, and where a run with other states may have left results."""
     priors: tuple[Path, ...] | None = None
-    state: GroupState | None = None
+    state: GroupState | Mapping[str, GroupState] | None = None
     skip_unreadable: bool = False
     reads_a_pipe: bool = False
     """Whether an input is a pipe, which can be read only once and never counts as the same as an earlier run's."""
+    stale_labels: tuple[Path, ...] = ()
+    """The files of an earlier run's labels that go before the first new map is written."""
 
     @property
-    def group(self) -> Group:
-        return self.outputs.group
+    def places(self) -> list[Outputs]:
+        """All that the task may change, in the order in which every run locks the folders."""
+        return sorted((*self.outputs, *self.vacated), key=lambda outputs: outputs.folder)
+
+    def paths(self) -> list[str]:
+        return [path for outputs in self.outputs for path in outputs.paths()]
+
+    def object_names(self) -> Sequence[str | None]:
+        """Return the name of the object in each of `outputs`, which is None unless there are several states."""
+        return list(self.state) if isinstance(self.state, Mapping) else [None]
 
 
 class _Inputs:
@@ -105,17 +131,44 @@ def _plan_outputs(group: Group, folder: Path, wanted: OutputOptions, inputs: _In
     return Outputs(group, folder, wanted, claim, frozenset(inside))
 
 
+def _check_object_names(names: Iterable[str]) -> None:
+    for name in names:
+        if name.startswith(".") or name.lower().endswith(".png") or normalise_name(name) in _TAKEN_NAMES:
+            raise InputError(
+                f"A state is named '{name}', and its folder would be hidden or clash with other outputs. "
+                "Rename its file."
+            )
+
+
+def _plan_folders(
+    group: Group, folder: Path, wanted: OutputOptions, inputs: _Inputs, claim: Claim, objects: Sequence[str]
+) -> tuple[tuple[Outputs, ...], tuple[Outputs, ...]]:
+    """Return a task's `outputs` and `vacated`. `objects` has the states' names if there are several."""
+    written = (objects or [""]) if group.images else []
+    unwritten = {"", *earlier_objects(folder, claim)}.difference(written)
+
+    def plan(name: str, group: Group, wanted: OutputOptions) -> Outputs:
+        return _plan_outputs(group, folder / name, wanted, inputs, claim_for_object(claim, name) if name else claim)
+
+    return (
+        tuple(plan(name, group, wanted) for name in written),
+        tuple(plan(name, Group(group.name, ()), OutputOptions()) for name in sorted(unwritten)),
+    )
+
+
 def plan_tasks(
     groups: Sequence[Group],
     out: Path,
     wanted: OutputOptions,
     *,
     prior_maps: Path | None = None,
-    state: GroupState | None = None,
+    state: GroupState | Mapping[str, GroupState] | None = None,
     skip_unreadable: bool = False,
     overwrite: bool = False,
 ) -> list[Task]:
     """Make one task for each group. Missing priors, and outputs that may not be written, are refused here."""
+    objects = list(state) if isinstance(state, Mapping) else []
+    _check_object_names(objects)
     priors = [
         tuple(pair_by_stem(group.images, prior_maps / group.name, "prior map")) if prior_maps and group.images else None
         for group in groups
@@ -124,9 +177,10 @@ def plan_tasks(
     inputs = _Inputs(path for paths in files for path in paths)
     tasks = []
     for group, maps, paths in zip(groups, priors, files, strict=True):
-        claim = _claim(group, inputs, overwrite)
-        outputs = _plan_outputs(group, out / group.name, wanted if group.images else OutputOptions(), inputs, claim)
-        if not overwrite:
-            outputs.superseded()
-        tasks.append(Task(outputs, maps, state, skip_unreadable, not inputs.pipes.isdisjoint(paths)))
+        folder = out / group.name
+        outputs, vacated = _plan_folders(group, folder, wanted, inputs, _claim(group, inputs, overwrite), objects)
+        task = Task(group, folder, outputs, vacated, maps, state, skip_unreadable, not inputs.pipes.isdisjoint(paths))
+        for place in () if overwrite else task.places:
+            place.superseded()
+        tasks.append(task)
     return tasks

@@ -173,7 +173,7 @@ class Pool:
         """Put a worker that has loaded the model into service, once it has shown that it sees the driver's folders."""
         try:
             running, summary = self._ray.get(call)
-            out = sample.outputs.folder.parent if sample.group.name else sample.outputs.folder
+            out = sample.folder.parent if sample.group.name else sample.folder
             with Drafts(out) as drafts:  # Its lock file is new, so only a node that shares the folder can see it.
                 paths = list(filter(os.path.lexists, (sample.group.images[0], drafts.lock_file)))
                 self._ray.get(actor.check.remote(__version__, paths))

@@ -6,9 +6,10 @@ written, and both are computed again before a group is skipped. So a lost or sta
 
 import functools
 import hashlib
+import itertools
 import logging
 import threading
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,7 +37,7 @@ class Record(msgspec.Struct, frozen=True):
     written: str
     """A hash of the output files."""
     images: list[tuple[bool, float | None]]
-    """For each image, whether its map is empty, and its presence score."""
+    """For each image and each of its objects, whether its map is empty, and its presence score."""
     ambiguous: bool
     warnings: list[str]
 
@@ -82,16 +83,18 @@ def _hash_inputs(pipeline: Pipeline, task: Task) -> str | None:
     """
     if task.reads_a_pipe or None in (contents := _hash_files([*task.group.images, *(task.priors or ())])):
         return None
-    model = pipeline.stages.method, pipeline.backend, pipeline.precision, msgspec.json.encode(task.state)
-    inputs = task.outputs.claim.inputs, [path.name for path in task.group.images], contents, pipeline.reader.bit_depth
-    return _digest(__version__, model, task.outputs.wanted, inputs)
+    states = list(task.state.values()) if isinstance(task.state, Mapping) else task.state
+    model = pipeline.stages.method, pipeline.backend, pipeline.precision, pipeline.detail
+    claim, wanted = task.outputs[0].claim, task.outputs[0].wanted
+    inputs = claim.inputs, [path.name for path in task.group.images], contents, pipeline.reader.bit_depth
+    return _digest(__version__, model, msgspec.json.encode(states), task.object_names(), wanted, inputs)
 
 
 def _is_intact(task: Task, earlier: Record) -> bool:
-    """Tell whether the folder still holds what the earlier run wrote, and nothing stale from a later run."""
-    paths = list(task.outputs.paths())
+    """Tell whether the folders still hold what the earlier run wrote, and nothing stale from a later run."""
+    paths = task.paths()
     try:
-        if not task.outputs.superseded().issubset(paths):
+        if not all(outputs.superseded().issubset(paths) for outputs in task.places):
             return False
     except (InputError, OSError):
         return False
@@ -99,7 +102,7 @@ def _is_intact(task: Task, earlier: Record) -> bool:
 
 
 def _record_path(task: Task) -> Path:
-    return cache.root() / "finished" / f"{_digest(str(task.outputs.folder.resolve()), task.outputs.names)}.json"
+    return cache.root() / "finished" / f"{_digest(str(task.folder.resolve()), task.outputs[0].names)}.json"
 
 
 def load_record(task: Task) -> Record | None:
@@ -142,20 +145,21 @@ def run_or_skip(
     # The inputs are hashed first, so that a file which changes during the run is not taken for done.
     given = _hash_inputs(pipeline, task)
     if earlier and earlier.given == given and _is_intact(task, earlier):
-        for folder in task.outputs.folders():
+        for folder in (folder for outputs in task.places for folder in outputs.folders()):
             remove_abandoned(folder)
         advance(len(files))
+        maps = itertools.product(enumerate(files), zip(task.outputs, task.object_names(), strict=True))
         images = [
-            ImageReport(str(file), task.outputs.map(index), *found)
-            for index, (file, found) in enumerate(zip(files, earlier.images, strict=True))
+            ImageReport(str(file), outputs.map(index), *found, name)
+            for ((index, file), (outputs, name)), found in zip(maps, earlier.images, strict=True)
         ]
         return Outcome(GroupReport(str(task.group), images, earlier.ambiguous, earlier.warnings), skipped=True)
     report, writer = run_task(pipeline, task, advance)
-    if given is None or report.error is not None or len(report.images) < len(files):
+    if given is None or report.error is not None or len(report.images) < len(files) * len(task.outputs):
         return Outcome(report, removed=writer.removed)
     found = [(image.empty, image.presence) for image in report.images]
     warnings = [warning.encode(errors="backslashreplace").decode() for warning in report.warnings]
-    written = _digest(list(map(writer.hashes.get, task.outputs.paths())))
+    written = _digest(list(map(writer.hashes.get, task.paths())))
     return Outcome(report, Record(given, written, found, report.ambiguous, warnings), removed=writer.removed)
 
 

@@ -1,5 +1,6 @@
 """The `cosodrt predict` command."""
 
+import collections
 import dataclasses
 import functools
 from collections.abc import Sequence
@@ -15,7 +16,9 @@ from cosodrt.cli.help_pages import Panel
 from cosodrt.errors import InputError
 
 if TYPE_CHECKING:
+    from cosodrt.batch.labels.plan import Labels
     from cosodrt.batch.resume import Outcome
+    from cosodrt.batch.running import GroupReport
 
 _EXTRAS = "Further outputs"
 _RAY = "Ray cluster"
@@ -28,17 +31,36 @@ def _report_group(outcome: "Outcome") -> "Outcome":
     report = outcome.report
     for warning in report.warnings:
         console.say(f"{report.group}: {warning}")
-    if empty := [Path(image.image).name for image in report.images if image.empty]:
-        console.say(f"{report.group}: The maps of these images are empty: {', '.join(empty)}.")
+    empty = collections.defaultdict(list)
+    for image in report.images:
+        if image.empty:
+            empty[image.name].append(Path(image.image).name)
+    for name, files in empty.items():
+        maps = "The maps" if name is None else f"For {name}, the maps"
+        console.say(f"{report.group}: {maps} of these images are empty: {', '.join(files)}.")
     if report.error:
         console.say(f"Error in {report.group}: {report.error}")
     return outcome
 
 
+def _write_labels(labels: "Labels", reports: Sequence["GroupReport"], model: str, loading: options.Loading) -> int:
+    """Write the labels that were asked for, and return how many stale files of earlier ones were removed."""
+    if not labels.written:
+        return labels.write(reports, model, loading.bit_depth, lambda _: None)
+    count = sum(len({image.image for image in report.images}) for report in reports if report.error is None)
+    with console.progress("Writing labels", count * len(labels.written)) as advance:
+        removed = labels.write(reports, model, loading.bit_depth, advance)
+    files = " and ".join(map(str, labels.written))
+    console.say(f"Wrote {files} for {count} image{'s' * (count > 1)} in {labels.dataset.image_root}.")
+    if any(report.error is not None for report in reports):
+        console.say("The labels leave out the groups that failed.")
+    return removed
+
+
 def _report_run(outcomes: Sequence["Outcome"], summary: dict[str, object], out: Path, as_json: bool) -> None:
     """Print the result of the whole run, and exit with 1 if a group failed."""
     if as_json:
-        groups = [{**dataclasses.asdict(outcome.report), "skipped": outcome.skipped} for outcome in outcomes]
+        groups = [{**outcome.report.summary(), "skipped": outcome.skipped} for outcome in outcomes]
         console.print_json({**summary, "groups": groups})
     if skipped := sum(outcome.skipped for outcome in outcomes):
         console.say(f"Skipped {skipped} finished group{'s' * (skipped > 1)} of {len(outcomes)}.")
@@ -76,9 +98,19 @@ def predict(
     sheets: Annotated[
         bool, Option("--sheets", help="Also write contact sheets for each group.", rich_help_panel=_EXTRAS)
     ] = False,
+    coco: Annotated[
+        bool, Option("--coco", help="Also write the objects as labels in coco.json.", rich_help_panel=_EXTRAS)
+    ] = False,
+    yolo: Annotated[
+        bool, Option("--yolo", help="Also write a YOLO segmentation data set in yolo/.", rich_help_panel=_EXTRAS)
+    ] = False,
     state: Annotated[
-        Path | None,
-        Option(metavar="FILE", help="Mark the object in this state from `cosodrt fit`.", rich_help_panel=Panel.INPUT),
+        list[Path] | None,
+        Option(
+            metavar="FILE",
+            help="Mark the object in this state from `cosodrt fit`. Repeat it for several objects.",
+            rich_help_panel=Panel.INPUT,
+        ),
     ] = None,
     prior_maps: Annotated[
         Path | None,
@@ -107,14 +139,16 @@ def predict(
 ) -> None:
     """Mark the object that each group of images has in common.
 
-    Each image gets an 8-bit map of its own size, as DIR/NAME.png or DIR/GROUP/NAME.png.
+    Each image gets an 8-bit map of its own size, as DIR/NAME.png or DIR/GROUP/NAME.png. With several states,
+    each object has a subfolder there.
     """
     from cosodrt.batch.groups import emptied_groups, find_groups
-    from cosodrt.batch.outputs import PICTURES, OutputOptions
+    from cosodrt.batch.labels.plan import Labels
+    from cosodrt.batch.outputs import COCO, PICTURES, YOLO, OutputOptions
     from cosodrt.batch.planning import plan_tasks
     from cosodrt.batch.resume import run_here
     from cosodrt.batch.writing import remove_results
-    from cosodrt.runtime.state import GroupState
+    from cosodrt.runtime.state import load_named
 
     # Ray's workers have their own working folders, so they need absolute paths.
     if ray is not None:
@@ -126,15 +160,19 @@ def predict(
         picture for picture, asked in zip(PICTURES, (masks, overlays, cutouts, crops), strict=True) if asked
     )
     groups = find_groups(paths, out, skip_unreadable=skip_unreadable)
+    states = load_named(state) if state else {}
     planned = plan_tasks(
         [*groups, *emptied_groups(paths, out, groups)],
         out,
         OutputOptions(pictures, boxes, sheets, margin),
         prior_maps=prior_maps,
-        state=GroupState.load(state) if state else None,
+        state=states if len(states) > 1 else next(iter(states.values()), None),
         skip_unreadable=skip_unreadable,
         overwrite=overwrite,
     )
+    formats = [COCO] * coco + [YOLO] * yolo
+    labels = Labels(paths, out, planned, list(states), formats, overwrite)
+    planned = [dataclasses.replace(task, stale_labels=labels.stale_indexes) for task in planned]
     tasks, emptied = planned[: len(groups)], planned[len(groups) :]
     if prior_maps and loading.model in (None, "coegnet") and loading.weights is None:
         # A given prior leaves only the features to compute, and coegnet-slim has the same ones without any --weights.
@@ -154,7 +192,8 @@ def predict(
         outcomes = list(map(_report_group, stack.enter_context(closing(run(tasks, resume, advance)))))
     removed = sum(outcome.removed for outcome in outcomes)
     if any(outcome.report.error is None for outcome in outcomes):
-        removed += sum(remove_results(task.outputs) for task in emptied)
+        removed += sum(remove_results(task) for task in emptied)
+        removed += _write_labels(labels, [outcome.report for outcome in outcomes], str(summary()["model"]), loading)
     if removed:
         console.say(f"Removed {removed} stale file{'s' * (removed > 1)} of an earlier run from {out}.")
     _report_run(outcomes, summary(), out, as_json)

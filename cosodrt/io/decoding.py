@@ -140,6 +140,11 @@ def load(image: ImageFile.ImageFile, name: object) -> Image.Image | DeepImage:
     return DeepImage.from_pillow(loaded, white) if depth.is_deep(loaded) else loaded
 
 
+def is_turned(image: Image.Image) -> bool:
+    """Tell whether the image is stored rotated or mirrored."""
+    return _orientation(image) in _UPRIGHT
+
+
 def is_sideways(image: Image.Image) -> bool:
     """Tell whether turning the image upright swaps its width and height."""
     return _orientation(image) in _SIDEWAYS
@@ -152,7 +157,7 @@ def is_plain_jpeg(image: ImageFile.ImageFile) -> bool:
     """
     return (
         image.format == "JPEG"
-        and _orientation(image) not in _UPRIGHT
+        and not is_turned(image)
         and image.mode in ("RGB", "L")
         and not colours.profile_transform(image.info.get("icc_profile"), image.mode)
         and _content(image).endswith(_JPEG_END)
