@@ -149,6 +149,18 @@ def test_a_killed_worker_and_a_bad_group_then_resume(cli, cluster, collection, t
     assert_maps(out, range(24))
 
 
+def test_several_states_and_labels_come_out_as_they_do_without_ray(cli, cluster, groups, tiny, tiny_bundle, tmp_path):
+    for name, folder in zip(("cup", "duck"), groups, strict=False):
+        tiny.fit(images.list_images(folder)).save(tmp_path / name)
+    command = ["predict", *groups[:2], "-o", tmp_path / "out", "--model", tiny_bundle.folder, "--device=cpu"]
+    command += ["--state", tmp_path / "cup", "--state", tmp_path / "duck", "--coco", "--yolo", "--detail=off"]
+    assert cli(*command, f"--ray={cluster.address}", "--workers=1").returncode == 0
+    labels = (tmp_path / "out/coco.json").read_text()
+    assert json.loads(labels)["annotations"] and len(list(tmp_path.glob("out/yolo/labels/*"))) == 5
+    assert "Skipped 2 finished groups" in cli(*command, "--resume").stderr  # So the worker ran at the same detail.
+    assert cli(*command).returncode == 0 and (tmp_path / "out/coco.json").read_text() == labels
+
+
 def test_a_model_that_does_not_load_is_one_clear_error(cli, cluster, collection):
     run = cli("predict", collection, "-o", collection.with_name("out"), "--model=absent", f"--ray={cluster.address}")
     assert run.returncode == 1 and re.search("No Ray worker can start.*neither a model nor a bundle", run.stderr)

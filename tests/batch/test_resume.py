@@ -90,7 +90,9 @@ def test_damage_to_any_byte_of_any_output_is_repaired(tiny, root, choice, place)
 def test_other_settings_are_other_work(tiny, tiny_bundle, dino, root):
     state = tiny.fit(sorted((root / "in/a").iterdir()))
     other_state = tiny.fit([root / "in/a/cat.bmp"])
+    (closer := copy.copy(tiny)).detail = "high"
     for model, options in [
+        (closer, {}),
         (dino, {}),
         (cosodrt.load(tiny_bundle.folder, device="cpu", crf=True), {}),
         (tiny, {"wanted": OutputOptions(("crops",))}),

@@ -1,7 +1,7 @@
 """The first line of `coco.json` and `data.yaml`, which records where the labels came from.
 
-Besides the usual stamp, it has the hashes of the maps' inputs, which tell a later run whether it makes the labels stale.
-It also has a checksum of the other lines. People correct labels, and a later run must not undo that unasked.
+Besides the usual stamp, it has the hashes of the maps' inputs, which tell a later run whether it makes the labels
+stale. It also has a checksum of the other lines. People correct labels, and a later run must not undo that unasked.
 """
 
 import hashlib
