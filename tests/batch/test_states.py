@@ -118,7 +118,9 @@ def test_a_name_that_cannot_have_a_folder_of_its_own_is_refused(predict, states,
     assert not Path("out").exists()
 
 
-def test_a_state_of_other_weights_is_refused_by_name(cli, tiny_bundle, predict, states):
+def test_a_state_of_other_weights_is_refused_by_name(cli, tiny_bundle, groups, states, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    states[0].save("red.state")
     replace(states[1], fingerprint="0" * 64).save("green.state")
-    run = predict("set", *TWO, status=1)
-    assert "green" in run.stderr and "weights" in run.stderr and not Path("out").exists()
+    run = cli("predict", groups[0], "-o", "out", *TWO, "--model", tiny_bundle.folder, "--device=cpu")
+    assert run.returncode == 1 and "green" in run.stderr and "weights" in run.stderr and not Path("out").exists()
