@@ -94,12 +94,15 @@ def claim_for_object(claim: Claim, name: str) -> Claim:
 
 def earlier_objects(folder: Path, claim: Claim) -> Iterator[str]:
     """Yield the names of the objects for which an earlier run on the same inputs made subfolders."""
-    for name in names_in(folder):
-        if not name.lower().endswith(".png") and os.access(folder / name, os.R_OK):
-            pictures = [file for file in names_in(folder / name) if file.endswith(".png")][:_SAMPLED_FILES]
-            stamps = (stamp for file in pictures for stamp in read_stamps([f"{folder}/{name}/{file}"]).values())
-            if (first := next(filter(None, stamps), None)) and first.inputs == claim_for_object(claim, name).inputs:
-                yield name
+
+    def readable_names(place: Path) -> list[str]:
+        return names_in(place) if os.access(place, os.R_OK) else []
+
+    for name in (name for name in readable_names(folder) if not name.endswith(".png")):
+        pictures = [file for file in readable_names(folder / name) if file.endswith(".png")][:_SAMPLED_FILES]
+        stamps = (stamp for file in pictures for stamp in read_stamps([f"{folder}/{name}/{file}"]).values())
+        if (first := next(filter(None, stamps), None)) and first.inputs == claim_for_object(claim, name).inputs:
+            yield name
 
 
 @dataclass(frozen=True)
