@@ -1,5 +1,7 @@
 """Encoding an object's mask as COCO's run lengths, or as YOLO's polygon. Both keep every pixel, and every hole."""
 
+import collections
+
 import numpy as np
 
 from cosodrt.images import opencv
@@ -26,15 +28,19 @@ def _outline(mask: np.ndarray) -> np.ndarray:
     """
     cv2 = opencv()
     contours, hierarchy = cv2.findContours(mask.view(np.uint8), cv2.RETR_CCOMP, cv2.CHAIN_APPROX_NONE)
-    holes = [contour[:, 0].tolist() for contour in contours]
-    path = holes.pop(hierarchy[0, :, 3].argmin())  # The outer border is the one without a parent.
-    # Holes are added from the top, so the border above each one is in the path already.
-    for hole in sorted(holes, key=lambda border: min(y for _, y in border)):
+    holes = [list(map(tuple, contour[:, 0].tolist())) for contour in contours]
+    ahead = holes.pop(hierarchy[0, :, 3].argmin())  # The outer border is the one without a parent.
+    detours = collections.defaultdict(list)
+    for hole in holes:
         x, y = top = min(hole, key=lambda point: point[1])
-        while y and mask[y - 1, x]:
+        while y and mask[y - 1, x]:  # This ends on the outer border, or on that of a higher hole.
             y -= 1
-        start, junction = hole.index(top), path.index([x, y])
-        path[junction:junction] = [[x, y], *hole[start:], *hole[: start + 1]]
+        start = hole.index(top)
+        detours[x, y] += [(x, y), *hole[start:], *hole[: start + 1]]
+    path = []
+    while ahead:
+        path.append(ahead.pop())
+        ahead += detours.pop(path[-1], [])
     return np.array(path)
 
 
