@@ -37,7 +37,7 @@ class Labels:
     Args:
         paths: The inputs, as the command line gave them.
         out: The output folder.
-        tasks: All the run's tasks, with those of emptied groups last.
+        tasks: All the run's tasks, including those of emptied groups.
         states: The states' names, which are the categories. With no state, each group is a category.
         formats: Those of `COCO` and `YOLO` that are wanted.
         overwrite: Whether other runs' labels, and files that cosodrt did not write, may be replaced.
