@@ -30,7 +30,7 @@ def _outline(mask: np.ndarray) -> np.ndarray:
     contours, hierarchy = cv2.findContours(mask.view(np.uint8), cv2.RETR_CCOMP, cv2.CHAIN_APPROX_NONE)
     holes = [list(map(tuple, contour[:, 0].tolist())) for contour in contours]
     ahead = holes.pop(hierarchy[0, :, 3].argmin())  # The outer border is the one without a parent.
-    detours = collections.defaultdict(list)
+    detours: dict[tuple[int, int], list[tuple[int, int]]] = collections.defaultdict(list)
     for hole in holes:
         x, y = top = min(hole, key=lambda point: point[1])
         while y and mask[y - 1, x]:  # This ends on the outer border, or on that of a higher hole.
