@@ -13,6 +13,7 @@ _MOST_PIXELS = 1 << 21
 _FEATHER = 0.06
 """A view's say rises from nothing to full over this share of its side, since it knows least about its border."""
 _LOGITS = np.log((np.arange(256) + 0.25) / (255.25 - np.arange(256))).astype(np.float32)
+LOWEST_LOGIT = _LOGITS[0]
 
 
 def logits_of(saliency: np.ndarray) -> np.ndarray:
@@ -65,16 +66,19 @@ class Canvas:
         if (height, width) != self.map.shape:
             self.map = map_of(resized(logits_of(self.map), (height, width)))
 
-    def fuse(self, views: Sequence[tuple[Window, np.ndarray]], kept: float) -> None:
+    def fuse(self, views: Sequence[tuple[Window, np.ndarray]], kept: float, only_adds: bool = False) -> None:
         """Blend views into the map. Where they overlap, they are averaged.
 
         Args:
             views: Windows of the frame, each with its logits at the networks' size.
             kept: The weight, from 0 to 1, that the map's own logits keep inside the windows.
+            only_adds: Whether the views may only raise the map, because they were not chosen to check its marks.
         """
-        for window, logits in views:
-            if logits.max() > 0:
-                self._grow_for(window)
+        marking = [window for window, logits in views if logits.max() > 0]
+        if only_adds and not marking:
+            return
+        for window in marking:
+            self._grow_for(window)
         windows = [window.rescaled(self.frame, self.map.shape) for window, _ in views]
         region = Window.around_all(windows)
         total, say = np.zeros((2, *region.size), np.float32)
@@ -83,4 +87,5 @@ class Canvas:
             total[inside] += own * resized(logits, window.size)
             say[inside] += own
         before = logits_of(self.map[region.slices])
-        self.map[region.slices] = map_of(before + (1 - kept) * (total - say * before) / np.maximum(say, 1))
+        change = (1 - kept) * (total - say * before) / np.maximum(say, 1)
+        self.map[region.slices] = map_of(before + (np.maximum(change, 0) if only_adds else change))

@@ -9,10 +9,13 @@ import numpy as np
 from cosodrt.images import Size, opencv
 from cosodrt.runtime import presence
 from cosodrt.runtime.detail import windows
-from cosodrt.runtime.detail.canvas import Canvas, logits_of, resized
+from cosodrt.runtime.detail.canvas import LOWEST_LOGIT, Canvas, logits_of, resized
 from cosodrt.runtime.detail.levels import Detail
 from cosodrt.runtime.detail.views import View
 from cosodrt.runtime.detail.windows import Window
+
+_CLEAR_LEVEL = 32
+"""A token is clear of marks if the mean of the map over it is below this."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,7 +23,7 @@ class SearchSettings:
     """The rules of the search. A closeness is a cosine with the axis, as a share of the group's typical one."""
 
     # These settings place the windows.
-    elongated: float = 2.0
+    elongated: float = 1.9
     """A frame whose sides differ by more than this factor is also seen in tiles, which are hardly squeezed."""
     tile_shape: float = 1.4
     """The ratio of the sides of those tiles."""
@@ -32,12 +35,17 @@ class SearchSettings:
     least_zoom: float = 2.0
     """A marked region is looked at again if its window has less than one part in this many of its last view's area."""
     most_regions: int = 3
-    search_side: float = 0.36
+    search_side: float = 0.4
     """The side of a window around a peak of the attention, as a share of the side of the view that has the peak."""
-    most_peaks: int = 3
-    peak_if_lost: float = 0.2
-    """The least closeness of a peak that is looked at, while nothing convincing has been found."""
-    peak_if_found: float = 0.7
+    least_search_side: float = 0.9
+    """No such window's side is less than this share of the networks'."""
+    most_peaks: int = 4
+    """The most peaks in the first round. A frame that holds few windows gets fewer, and later rounds half as many."""
+    first_peak: float = 0.1
+    """The least closeness of a peak that is looked at in the first round, while nothing convincing has been found."""
+    later_peak: float = 0.35
+    """The same in later rounds."""
+    further_peak: float = 0.7
     """The same once something has been found."""
     convincing: float = 0.8
     """The closeness from which marks are convincing."""
@@ -98,18 +106,21 @@ class Search:
             self._fuse(self._seen, min(settings.kept_weight, 1 / elongation))
         if self._level == "high" and self._typical:
             area = max(self._scouts[0].window.area * settings.search_side**2, max(self.frame) ** 2 / 24**2)
-            side = max(round(1.15 * math.sqrt(area)), *self._networks)
+            side = max(round(math.sqrt(area)), *self._networks)
             yield windows.tiles(self.frame, (side, side))
             self._scouts = [*self._scouts, *self._seen]
-        peaks_left = settings.most_peaks
+        most_peaks = min(settings.most_peaks, math.ceil(math.prod(self.frame) / (2 * math.prod(self._networks))))
         for number in range(settings.most_rounds):
-            peaks = self._around_peaks(peaks_left) if number + 1 < settings.most_rounds else []
-            peaks_left -= len(peaks)
-            if not (chosen := list(dict.fromkeys([*self._around_marks(), *peaks]))):
+            least = settings.later_peak if number else settings.first_peak
+            least = settings.further_peak if self.closeness >= settings.convincing else least
+            marks = self._around_marks()
+            peaks = self._around_peaks(most_peaks, least, marks) if number + 1 < settings.most_rounds else []
+            if not (marks or peaks):
                 return
-            yield chosen
+            yield [*marks, *peaks]
             for view in sorted(self._seen, key=self._closeness, reverse=True):
-                self._fuse([view], self._kept_weight(view))
+                self._fuse([view], self._kept_weight(view), only_adds=view.window in peaks)
+            self._scouts, most_peaks = [*self._scouts, *self._seen], (most_peaks + 1) // 2
 
     def _closeness(self, view: View) -> float:
         if presence.is_empty(np, view.map):
@@ -147,28 +158,30 @@ class Search:
             if (window := window_of(box)).area * settings.least_zoom < self._closest_view_of(box).area
         ]
 
-    def _around_peaks(self, most: int) -> list[Window]:
-        """Return windows around the best peaks of the attention that are neither marked nor seen closely yet."""
+    def _peaks_of(self, view: View, least: float) -> Iterator[tuple[float, Window]]:
+        """Yield the cosine and the frame's pixels of each token that beats its neighbours and is clear of marks."""
+        cv2, square, grid = opencv(), np.ones((3, 3), np.uint8), view.attention.shape
+        marks = cv2.resize(self.canvas.part(view.window), grid[::-1], interpolation=cv2.INTER_AREA)
+        is_peak = (view.attention >= cv2.dilate(view.attention, square)) & (cv2.dilate(marks, square) < _CLEAR_LEVEL)
+        for row, column in np.argwhere(is_peak & (view.attention > least)).tolist():
+            token = Window(row, column, row + 1, column + 1).rescaled(grid, view.window.size)
+            yield float(view.attention[row, column]), token.moved(view.window.top, view.window.left)
+
+    def _around_peaks(self, most: int, least_closeness: float, planned: Sequence[Window]) -> list[Window]:
+        """Return windows around the best peaks of the attention that are not seen closely, or about to be."""
         if not self._typical:
             return []
-        settings, cv2, square = self.settings, opencv(), np.ones((3, 3), np.uint8)
-        found = self.closeness >= settings.convincing
-        least = self._typical * (settings.peak_if_found if found else settings.peak_if_lost)
-        peaks = []
+        settings, candidates = self.settings, []
         for view in self._scouts:
-            marks = cv2.resize(self.canvas.part(view.window), view.attention.shape[::-1], interpolation=cv2.INTER_AREA)
-            is_peak = (view.attention >= cv2.dilate(view.attention, square)) & (cv2.dilate(marks, square) < 32)
-            for row, column in np.argwhere(is_peak & (view.attention > least)).tolist():
-                token = Window(row, column, row + 1, column + 1).rescaled(view.attention.shape, view.window.size)
-                top, left = view.window[:2]
-                token = Window(token.top + top, token.left + left, token.bottom + top, token.right + left)
-                peaks.append((float(view.attention[row, column]), token))
-
-        side = max(settings.search_side * math.sqrt(self._scouts[0].window.area), self._least_side())
-        seen = [view.window for view in self._fused if view.window.area < 2 * side**2]
+            side = settings.search_side * math.sqrt(view.window.area)
+            side = max(side, settings.least_search_side * min(self._networks))
+            if settings.least_zoom * side**2 < view.window.area:
+                candidates += [(*peak, side) for peak in self._peaks_of(view, self._typical * least_closeness)]
+        seen = [*(view.window for view in self._fused), *planned]
         chosen: list[Window] = []
-        for _, token in sorted(peaks, reverse=True):
-            if len(chosen) < most and not any(window.holds(token) for window in (*seen, *chosen)):
+        for _, token, side in sorted(candidates, reverse=True):
+            is_seen = any(one.holds(token) and one.area < settings.least_zoom * side**2 for one in (*seen, *chosen))
+            if not is_seen and len(chosen) < most:
                 chosen.append(windows.centred_on(token.centre, (side, side), self.frame))
         return chosen
 
@@ -184,7 +197,7 @@ class Search:
         tokens = share * view.attention.size * view.window.area / wider
         return self.settings.kept_weight * min(1, tokens / self.settings.enough_tokens)
 
-    def _fuse(self, views: Sequence[View], kept: float) -> None:
+    def _fuse(self, views: Sequence[View], kept: float, only_adds: bool = False) -> None:
         """Fuse views into the canvas. A crop marks its best match however poor, so weak marks are doubted."""
         settings, believed = self.settings, []
         best = max(self.closeness, *map(self._closeness, views))
@@ -194,12 +207,9 @@ class Search:
             if_new = max(settings.new_closeness, settings.share_of_best * min(best, 1.1))
             lack = max(0, if_new + known * (settings.known_closeness - if_new) - self._closeness(view))
             believed.append((view, lack))
-        self.canvas.fuse([(view.window, self._doubted(view, lack)) for view, lack in believed], kept)
+        self.canvas.fuse([(view.window, self._doubted(view, lack)) for view, lack in believed], kept, only_adds)
         self._fused += views
         self.closeness = max([self.closeness, *(self._closeness(view) for view, lack in believed if lack < 0.1)])
 
     def _doubted(self, view: View, lack: float) -> np.ndarray:
-        logits = logits_of(view.map)
-        return np.maximum(
-            logits - self.settings.doubt * lack, np.minimum(logits, logits_of(np.zeros((1, 1), np.uint8)))
-        )
+        return np.maximum(logits_of(view.map) - self.settings.doubt * lack, LOWEST_LOGIT)

@@ -60,8 +60,11 @@ class Window(NamedTuple):
         top, left = min(top, new[0] - 1), min(left, new[1] - 1)
         return Window(top, left, max(bottom, top + 1), max(right, left + 1))
 
+    def moved(self, down: int, right: int) -> "Window":
+        return Window(self.top + down, self.left + right, self.bottom + down, self.right + right)
+
     def relative_to(self, outer: "Window") -> "Window":
-        return Window(self.top - outer.top, self.left - outer.left, self.bottom - outer.top, self.right - outer.left)
+        return self.moved(-outer.top, -outer.left)
 
 
 def centred_on(centre: tuple[float, float], size: tuple[float, float], frame: Size) -> Window:
