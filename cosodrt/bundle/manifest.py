@@ -92,6 +92,11 @@ class Grouping(Record, frozen=True):
     """How often the descriptors are weighted again, by how well they agree with the rest of the group."""
     consensus: Annotated[int, Meta(ge=0)]
     """How many of those rounds, the first ones, measure agreement with the other images' mean, not with the axis."""
+    parts: Annotated[int, Meta(ge=0, le=32)] = 0
+    """The fit clusters the descriptors into this many parts, and starts from the one that all images show.
+
+    With 0, it starts from the saliency alone, which favours what is large.
+    """
 
     def __post_init__(self) -> None:
         if self.consensus > self.rounds:

@@ -4,13 +4,16 @@ Where PyTorch differs from NumPy, the function here takes NumPy's arguments, and
 10.3 parses.
 """
 
-from torch import Tensor, asarray, concatenate, sqrt, tanh, where
+from torch import Tensor, amax, asarray, concatenate, exp, log, sqrt, tanh, where
 
 __all__ = [
+    "amax",
     "argmax",
     "asarray",
     "concatenate",
     "diagonal",
+    "exp",
+    "log",
     "maximum",
     "minimum",
     "sqrt",

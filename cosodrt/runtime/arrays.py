@@ -23,6 +23,14 @@ def unit_length(xp: Any, x: Array) -> Array:
     return x / length(xp, x)
 
 
+def equal_per_image(xp: Any, weights: Array) -> Array:
+    """Scale each image's h×w weights to a sum of 1, so that a large object counts no more than a small one.
+
+    An image with almost no weight is not scaled up, and so hardly counts.
+    """
+    return weights / xp.maximum(weights.sum((1, 2), keepdims=True), 1e-3)
+
+
 def soft_peak(values: Array, weights: Array, power: int = 2) -> Array:
     """Return a soft maximum for each image: a mean of its non-negative values in which the large ones count most.
 

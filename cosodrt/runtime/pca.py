@@ -6,32 +6,35 @@ batch, because tracing would then fix its length.
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import repeat
+from itertools import chain, repeat, starmap
 from typing import Any
 
 from cosodrt.bundle.manifest import Grouping
-from cosodrt.runtime.arrays import soft_peak, unit_length
+from cosodrt.runtime import ambiguity, lanczos, parts
+from cosodrt.runtime.arrays import equal_per_image, soft_peak, unit_length
 from cosodrt.runtime.protocols import Array, Axis, Chunks
 
 AGREEMENT_FLOOR = 1e-4
 """This is added to each descriptor's agreement with the group, so that saliency decides where nothing agrees."""
+AGREEMENT_RAMP = 0.25, 0.55
+"""In a fit with parts, agreement rises from 0 to 1 between these cosines. Without parts, it is the squared cosine.
+
+The ramp gives a large neighbour with a faint likeness no weight, and all of the object itself the same weight.
+"""
 OWN_SHARE = 0.01
 """An image's own share in the mean of the other images. Without it, a lone image would have nothing to agree with."""
 SQUARINGS = 15
 """This raises the matrix to the power of 32,768, which tells apart eigenvalues that differ by 0.03 %."""
 _SECOND_COMPONENT_SQUARINGS = 6
-
-AMBIGUOUS_SHARE = 0.42
-"""A group is ambiguous if this share of its images prefers the second component, or leans to each side of the axis."""
-AMBIGUOUS_ENERGY = 0.9
-"""A group is also ambiguous if the second component has this share of the axis's energy."""
-AMBIGUOUS_LEAN = 1 / 3
-"""An image leans if its mean projection on the second component passes this share of that on the axis."""
+_LANCZOS_STEPS, _SECOND_COMPONENT_STEPS = 64, 10
+_MOST_HELD_BYTES = 64 << 20
 
 Weighted = Iterable[tuple[Array, Array]]
-"""For each batch, its N×T×C descriptors and the same descriptors multiplied by their weights."""
+"""For each batch, its N×T×C descriptors and their N×T weights."""
+Guides = Iterable[Array | None]
+"""For each batch, the direction or directions with which its descriptors should agree. It can be read many times."""
 Solver = Callable[[Any, Weighted, Array | None], Array]
-"""Given `xp`, one round's descriptors and the direction of the round before, if any, it returns the next direction."""
+"""Returns the first principal component, given `xp`, the descriptors and any direction to stay at right angles to."""
 
 
 def first_eigenvector(xp: Any, matrix: Array, squarings: int = SQUARINGS) -> Array:
@@ -50,14 +53,6 @@ def first_eigenvector(xp: Any, matrix: Array, squarings: int = SQUARINGS) -> Arr
 def _oriented(xp: Any, direction: Array, mean: Array) -> Array:
     """Choose the sign of a direction so that, on average, the salient descriptors project positively on it."""
     return xp.where((direction * mean).sum() < 0, -direction, direction)
-
-
-def _equal_per_image(xp: Any, weights: Array) -> Array:
-    """Scale each image's weights to a sum of 1, so that a large object counts no more than a small one.
-
-    An image with almost no weight is not scaled up, and so hardly counts.
-    """
-    return weights / xp.maximum(weights.sum((1, 2), keepdims=True), 1e-3)
 
 
 def centre_of(xp: Any, chunks: Iterable[tuple[Array, Array]]) -> Array:
@@ -94,112 +89,155 @@ def closeness(xp: Any, similarities: Array, typical: Array) -> Array:
     return xp.minimum(similarities / (typical + 1e-6), 1)
 
 
-def _weighted(xp: Any, chunks: Chunks, guides: Iterable[Array | None], floor: float = AGREEMENT_FLOOR) -> Weighted:
-    """Give each batch's N×T×C descriptors, and the same descriptors multiplied by their weights.
+def own_share(settings: Grouping) -> float:
+    """Return an image's own share in the mean that guides it in a round of consensus.
 
-    A batch's guide is one direction, or one for each image. The more a descriptor agrees with it, the more it counts.
+    Parts already give no support to an object that only one image shows. With a full share, repeating a group's
+    images changes nothing.
     """
-    for (descriptors, weights), guide in zip(chunks(), guides, strict=False):
-        rows = descriptors.reshape(descriptors.shape[0], -1, descriptors.shape[-1])
-        if guide is not None:
-            agreement = (rows @ guide[..., None]).reshape(weights.shape)
-            weights = weights * (xp.maximum(agreement, 0) ** 2 + floor)
-        yield rows, rows * _equal_per_image(xp, weights).reshape(rows.shape[0], -1, 1)
+    return 1.0 if settings.parts else OWN_SHARE
 
 
-def _consensus(xp: Any, weighted: Weighted) -> list[Array]:
-    """Return for each image the mean direction of all the other images.
+def _agreement(xp: Any, cosines: Array, settings: Grouping) -> Array:
+    if not settings.parts:
+        return xp.maximum(cosines, 0) ** 2
+    low, high = AGREEMENT_RAMP
+    return xp.minimum(xp.maximum((cosines - low) / (high - low), 0), 1)
+
+
+def _weigh(
+    xp: Any, batch: tuple[Array, Array], guide: Array | None, settings: Grouping, floor: float
+) -> tuple[Array, Array]:
+    """Return a batch's N×T×C descriptors and their N×T weights.
+
+    The guide is one direction, or one for each image. The more a descriptor agrees with it, the more it counts.
+    """
+    descriptors, weights = batch
+    rows = descriptors.reshape(descriptors.shape[0], -1, descriptors.shape[-1])
+    if guide is not None:
+        weights = weights * (_agreement(xp, (rows @ guide[..., None]).reshape(weights.shape), settings) + floor)
+    return rows, equal_per_image(xp, weights).reshape(rows.shape[:2])
+
+
+def _weighted(xp: Any, group: Chunks, guides: Guides, settings: Grouping, floor: float = AGREEMENT_FLOOR) -> Weighted:
+    return (_weigh(xp, batch, guide, settings, floor) for batch, guide in zip(group(), guides, strict=False))
+
+
+def _means(rows: Array, weights: Array) -> Array:
+    """Return the weighted mean of each image's descriptors."""
+    return (weights[:, None] @ rows)[:, 0]
+
+
+def _consensus(xp: Any, weighted: Weighted, share: float) -> list[Array]:
+    """Return for each image the mean direction of all the other images, and of this share of itself.
 
     With these as guides, an object that only one image shows has no support, and a few distractors cannot outweigh
     what all images share.
     """
-    means = [voted.sum(1) for _, voted in weighted]
+    means = [_means(*batch) for batch in weighted]
     total = xp.concatenate(means).sum(0)
-    return [unit_length(xp, total - (1 - OWN_SHARE) * own) for own in means]
+    return [unit_length(xp, total - (1 - share) * own) for own in means]
 
 
-def _moments(weighted: Weighted) -> tuple[Array, Array]:
-    """Return the weighted sums of the descriptors and of their outer products."""
+def _flat(rows: Array, weights: Array) -> tuple[Array, Array]:
+    return rows.reshape(-1, rows.shape[-1]), weights.reshape(-1)
+
+
+def by_squaring(xp: Any, weighted: Weighted, avoided: Array | None) -> Array:
+    """This `Solver` sums the second moments in one pass, and squares that matrix. It never looks at a value."""
     sums = products = 0
-    for rows, voted in weighted:
-        rows, voted = rows.reshape(-1, rows.shape[-1]), voted.reshape(-1, rows.shape[-1])
+    for rows, weights in starmap(_flat, weighted):
+        voted = rows * weights[:, None]
         sums, products = sums + voted.sum(0), products + voted.T @ rows
-    return sums, products
-
-
-def _second_component(xp: Any, direction: Array, sums: Array, products: Array) -> Array:
-    """Return the strongest direction that is at right angles to the axis."""
-    without = xp.eye(len(direction), dtype=direction.dtype) - xp.outer(direction, direction)
+    if avoided is None:
+        return _oriented(xp, first_eigenvector(xp, products), sums)
+    without = xp.eye(len(avoided), dtype=avoided.dtype) - xp.outer(avoided, avoided)
     second = first_eigenvector(xp, without @ products @ without, _SECOND_COMPONENT_SQUARINGS)
     return _oriented(xp, unit_length(xp, without @ second), sums)
 
 
-def _assess(xp: Any, chunks: Chunks, direction: Array, second: Array) -> tuple[Array, Array]:
-    """Return the images' typical similarity to the axis, and whether the group is ambiguous.
+def by_lanczos(xp: Any, weighted: Weighted, avoided: Array | None) -> Array:
+    """This `Solver` for NumPy never forms the second moments, which makes it far quicker on a small group.
 
-    It is ambiguous if the second component wins in many images, if the two eigenvalues are nearly equal, or if many
-    images lean to each side of the axis, which is then a blend of two objects.
+    It reads the descriptors many times, so it leaves a group that is too large to hold to `by_squaring`.
     """
-    parts = []
-    for descriptors, saliency in chunks():
-        own, other = _project(descriptors, direction), _project(descriptors, second)
-        opposed = xp.minimum(own, 0) ** 2
-        terms = xp.stack([xp.maximum(own, 0) ** 2, xp.maximum(other, 0) ** 2 + opposed, other**2, own, other])
-        per_image = (terms * _equal_per_image(xp, saliency)).sum((2, 3))
-        parts.append(xp.concatenate([similarity(xp, own, saliency)[None], per_image]))
-    scores, own, against, across, ahead, aside = xp.concatenate(parts, 1)
-    lean = AMBIGUOUS_LEAN * xp.abs(ahead)
-    split = xp.minimum((aside > lean).sum(), (-aside > lean).sum())
-    # One image on each side does not count, because any two images lean apart.
-    share = xp.maximum((against > own).sum(), split * (split > 1)) / len(own)
-    ambiguous = (share >= AMBIGUOUS_SHARE) | (across.sum() > AMBIGUOUS_ENERGY * own.sum())
-    return typical_of(scores), ambiguous
+    batches, held, held_bytes = iter(weighted), [], 0
+    for batch in batches:
+        held.append(batch)
+        if (held_bytes := held_bytes + batch[0].nbytes) > _MOST_HELD_BYTES:
+            return by_squaring(xp, chain(held, batches), avoided)
+    flat = list(starmap(_flat, held))
+    mean = sum(weights @ rows for rows, weights in flat) / sum(len(rows) for rows, _ in held)
+
+    def multiply(vector: Array) -> Array:
+        return sum((weights * (rows @ vector)) @ rows for rows, weights in flat)
+
+    steps = _LANCZOS_STEPS if avoided is None else _SECOND_COMPONENT_STEPS
+    return _oriented(xp, lanczos.first_eigenvector(multiply, mean, steps, avoided), mean)
 
 
-def _first_component(xp: Any, weighted: Weighted, _: Array | None) -> Array:
-    sums, products = _moments(weighted)
-    return _oriented(xp, first_eigenvector(xp, products), sums)
+def _last_guides(xp: Any, group: Chunks, settings: Grouping, solve: Solver, floor: float) -> Guides:
+    """Run the rounds, and return what guides each batch in the last PCA."""
+    guides: Guides = repeat(parts.common_direction(xp, group, settings.parts) if settings.parts else None)
+    for index in range(settings.rounds):
+        weighted = _weighted(xp, group, guides, settings, floor)
+        is_consensus = index < settings.consensus
+        guides = _consensus(xp, weighted, own_share(settings)) if is_consensus else repeat(solve(xp, weighted, None))
+    return guides
 
 
 def find_direction(
-    xp: Any, group: Chunks, settings: Grouping, solve: Solver = _first_component, floor: float = AGREEMENT_FLOOR
+    xp: Any, group: Chunks, settings: Grouping, solve: Solver = by_squaring, floor: float = AGREEMENT_FLOOR
 ) -> Array:
     """Return the direction of a group's axis.
 
-    The descriptors start with their saliency as their weights. Each round multiplies those by the descriptors'
-    agreement with the group: at first with the other images, and later with the axis of the round before. That moves
-    the axis from a blend of objects to the commonest one.
+    The descriptors start with their saliency as their weights, multiplied by their agreement with the commonest part
+    if the settings have parts. Each round replaces that by their agreement with the group: at first with the images'
+    mean, and later with the axis of the round before. That moves the axis from a blend of objects to the commonest one.
 
     Args:
         xp: The array module.
         group: Starts a pass over the group's batches, which are centred already if the model centres them.
-        settings: How many rounds to run.
+        settings: How many parts to start from, and how many rounds to run.
         solve: Finds each round's first principal component.
         floor: What is added to each descriptor's agreement.
     """
-    guides: Iterable[Array | None] = repeat(None)
-    for _ in range(settings.consensus):
-        guides = _consensus(xp, _weighted(xp, group, guides, floor))
-    direction = None
-    for _ in range(settings.rounds - settings.consensus + 1):
-        direction = solve(xp, _weighted(xp, group, guides, floor), direction)
-        guides = repeat(direction)
-    return direction
+    return solve(xp, _weighted(xp, group, _last_guides(xp, group, settings, solve, floor), settings, floor), None)
 
 
-def fit(xp: Any, chunks: Chunks, settings: Grouping) -> Axis:
+def _assess(
+    xp: Any, group: Chunks, guides: Guides, settings: Grouping, direction: Array, second: Array
+) -> tuple[Array, Array]:
+    """Return the images' typical similarity to the axis, and whether the group is ambiguous."""
+    similarities, terms, means = [], [], []
+    for (descriptors, saliency), guide in zip(group(), guides, strict=False):
+        rows, weights = _weigh(xp, (descriptors, saliency), guide, settings, AGREEMENT_FLOOR)
+        cosines = _project(rows, direction)
+        similarities.append(similarity(xp, cosines, saliency.reshape(cosines.shape)))
+        terms.append(ambiguity.terms_of(xp, cosines, _project(rows, second), weights))
+        means.append(_means(rows, weights))
+    limits = ambiguity.limits_of(settings)
+    ambiguous = ambiguity.is_ambiguous(xp, xp.concatenate(terms, 1), xp.concatenate(means), limits)
+    return typical_of(xp.concatenate(similarities)), ambiguous
+
+
+def fit(xp: Any, chunks: Chunks, settings: Grouping, solve: Solver = by_squaring) -> Axis:
     """Return a group's axis, with its typical similarity and whether the group is ambiguous.
 
     Args:
         xp: The array module.
         chunks: Starts a pass over the group's batches. It is called several times.
-        settings: Whether to centre the descriptors, and how many rounds to run.
+        settings: Whether to centre the descriptors, how many parts to start from, and how many rounds to run.
+        solve: Finds the principal components.
     """
     centre = centre_of(xp, chunks()) if settings.centre else None
 
     def group() -> Iterator[tuple[Array, Array]]:
         return ((centred(xp, descriptors, centre), saliency) for descriptors, saliency in chunks())
 
-    direction = find_direction(xp, group, settings)
-    second = _second_component(xp, direction, *_moments(_weighted(xp, group, repeat(None))))
-    return Axis(direction, centre, *_assess(xp, group, direction, second))
+    guides = _last_guides(xp, group, settings, solve, AGREEMENT_FLOOR)
+    direction = solve(xp, _weighted(xp, group, guides, settings), None)
+    # A fit with parts chooses small objects on purpose, so a large one that it left out is no rival.
+    judged = guides if settings.parts else repeat(None)
+    second = solve(xp, _weighted(xp, group, judged, settings), direction)
+    return Axis(direction, centre, *_assess(xp, group, judged, settings, direction, second))

@@ -12,7 +12,6 @@ from numpy.random import Generator
 from torch import Tensor, nn
 
 from cosodrt.evaluation import metrics
-from cosodrt.models import registry
 from cosodrt.models.checkpoints import State
 from cosodrt.models.coeg_dino.backbone import read_backbone
 from cosodrt.models.coeg_dino.head import GroupHead, HeadFeatures, with_neighbours
@@ -107,13 +106,11 @@ class GroupTask(HeadTask):
             classifier.fit(self.network, batches, steps, weights, random, advance)
 
     def _object_bank(self, features: BackboneFeatures) -> ObjectBank:
-        grouping = registry.find(self.job.settings.model).grouping
-        assert grouping is not None
         batches = (
             (F.normalize(self.network.describe(last), dim=3).flatten(1, 2), _coverage(batch, last)[:, 0].flatten(1))
             for batch, last in self._plain_batches(features, len(features.views))
         )
-        return ObjectBank(batches, grouping.rounds)
+        return ObjectBank(batches)
 
     def _label(self, batch: Batch, scenes: SceneBatch, encoded: HeadFeatures, random: Generator) -> PseudoLabels:
         """Label the scenes in random groups, and then turn a few of them into groups of one image."""

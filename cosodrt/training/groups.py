@@ -26,7 +26,7 @@ _DESCRIPTORS_PER_OBJECT = 16
 _LARGEST_GROUP = 16
 _LARGEST_NEIGHBOURHOOD = 0.02
 """The members of the loosest groups are drawn from this share of all objects, nearest to the group's centre."""
-_POWER_ITERATIONS = 6
+_ROUNDS, _POWER_ITERATIONS = 3, 6
 _OBJECTS_PER_CLUSTER = 40
 _CLUSTER_ITERATIONS = 8
 _SMALLEST_CLASS = 4
@@ -53,11 +53,12 @@ def pick_descriptors(descriptors: Tensor, coverage: Tensor) -> Tensor:
     return descriptors.take_along_dim(torch.searchsorted(cumulative, quantiles * cumulative[:, -1:]).unsqueeze(2), 1)
 
 
-def group_axes(descriptors: Tensor, saliency: Tensor, rounds: int) -> Tensor:
+def group_axes(descriptors: Tensor, saliency: Tensor, rounds: int = _ROUNDS) -> Tensor:
     """Run the runtime's reweighted PCA on many groups at once.
 
     Every step of training needs hundreds of axes, so a few power iterations take the place of the exact eigenvector,
-    and there are no rounds of consensus. Where one object is clearly the commonest, the axis is that of `pca.fit`.
+    and there are no parts and no rounds of consensus. Where one object is clearly the commonest, the axis is that of
+    `pca.fit`.
 
     Args:
         descriptors: The G×N×T×C unit descriptors of G groups of N images.
@@ -70,11 +71,13 @@ def group_axes(descriptors: Tensor, saliency: Tensor, rounds: int) -> Tensor:
     settings = Grouping("head", centre=False, rounds=rounds - 1, consensus=0)
 
     def axis_of(group: Tensor, weights: Tensor) -> Tensor:
-        def by_power_iteration(_: Any, weighted: pca.Weighted, previous: Tensor | None) -> Tensor:
-            rows, voted = (part.flatten(0, 1) for part in next(iter(weighted)))
-            axis = weights.flatten() @ rows if previous is None else previous
+        axis = weights.flatten() @ group.flatten(0, 1)
+
+        def by_power_iteration(_: Any, weighted: pca.Weighted, __: Tensor | None) -> Tensor:
+            nonlocal axis  # Each round starts from the axis of the round before.
+            rows, votes = (part.flatten(0, 1) for part in next(iter(weighted)))
             for _ in range(_POWER_ITERATIONS):
-                axis = F.normalize((axis @ rows.T) @ voted, dim=0)
+                axis = F.normalize((votes * (axis @ rows.T)) @ rows, dim=0)
             return axis
 
         chunk = group.unsqueeze(1), weights.unsqueeze(1)  # An image's descriptors are a grid with one row.
@@ -100,16 +103,14 @@ class ObjectBank:
 
     Args:
         batches: For N samples at a time, their N×T×C unit descriptors and the N×T coverage of their masks.
-        rounds: The number of reweighting rounds in the runtime's PCA.
     """
 
-    def __init__(self, batches: Iterable[tuple[Tensor, Tensor]], rounds: int) -> None:
+    def __init__(self, batches: Iterable[tuple[Tensor, Tensor]]) -> None:
         parts = [
             (embed(descriptors, coverage.unsqueeze(1)).squeeze(1), pick_descriptors(descriptors, coverage).half())
             for descriptors, coverage in batches
         ]
         self.embeddings, self.descriptors = map(torch.cat, zip(*parts, strict=True))
-        self.rounds = rounds
         self.cluster_centres = self._cluster()
         self._contains = (class_shares(self.embeddings) > CONTAINS_CLASS).T.float()
         """A row for each class, which is 1 for the objects that contain that class."""
@@ -169,4 +170,4 @@ class ObjectBank:
         present = torch.from_numpy(np.arange(_LARGEST_GROUP) < sizes[:, None]).to(grouped)
         class_share = class_shares(grouped).take_along_dim(classes.view(-1, 1, 1, 1), 3).squeeze(3)
         saliency = present.unsqueeze(2) * torch.where(by_class.unsqueeze(2), class_share + 0.1, 1)
-        return group_axes(grouped, saliency, self.rounds)
+        return group_axes(grouped, saliency)

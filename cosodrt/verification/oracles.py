@@ -3,14 +3,15 @@
 Without them, both sides of a comparison would run the same resize and the same solver, and share their faults.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import repeat
 
 import numpy as np
 
 from cosodrt.bundle.manifest import Grouping
 from cosodrt.images import Size, opencv
-from cosodrt.runtime.pca import AGREEMENT_FLOOR, OWN_SHARE
+from cosodrt.runtime import parts
+from cosodrt.runtime.pca import AGREEMENT_FLOOR, AGREEMENT_RAMP, own_share
 from cosodrt.runtime.protocols import Array, Axis, Chunks
 
 
@@ -49,6 +50,27 @@ def cosines(descriptors: Array, axis: Axis) -> np.ndarray:
     return (_from_centre(descriptors, axis.centre) @ axis.direction).astype(np.float32)
 
 
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.sqrt((vectors**2).sum(-1, keepdims=True) + 1e-12)
+
+
+def _common_part(images: Callable[[], Iterator[tuple[np.ndarray, np.ndarray]]], count: int) -> np.ndarray:
+    """Return `parts.common_direction`, given a function that yields each image's descriptors and saliency."""
+    counted = 1e-6 + sum(min(1, saliency.sum() / 1e-3) for _, saliency in images())
+    centres = parts.seeds(count, next(images())[0].shape[1])
+    for _ in range(parts.ITERATIONS):
+        means = np.zeros(centres.shape)
+        for rows, saliency in images():
+            pull = np.exp(parts.SHARPNESS * centres @ rows.T)
+            means += (pull / pull.sum(0) * saliency / max(saliency.sum(), 1e-3)) @ rows / counted
+        centres = _unit(means)
+    matches = np.array([(centres @ rows.T * saliency).max(1, initial=0) for rows, saliency in images()])
+    arithmetic = 1 + matches.sum(0) / parts.CHANCE_MATCH / counted
+    geometric = np.exp(np.log1p(matches / parts.CHANCE_MATCH).sum(0) / counted)
+    evenness = (geometric / arithmetic) ** parts.EVENNESS_POWER + parts.EVENNESS_FLOOR
+    return _unit((evenness * arithmetic**parts.STRENGTH_POWER * (means**2).sum(1)) @ centres)
+
+
 def principal_axis(chunks: Chunks, settings: Grouping) -> Axis:
     """Return the group's axis from LAPACK's full decomposition in float64, reading one image at a time."""
 
@@ -61,18 +83,21 @@ def principal_axis(chunks: Chunks, settings: Grouping) -> Axis:
     if settings.centre:
         centre = np.mean([rows.mean(0, np.float64) for rows, _ in each_image()], 0).astype(np.float32)
 
+    def centred() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        return ((_from_centre(rows, centre), saliency) for rows, saliency in each_image())
+
     def voting(guides: Iterable[np.ndarray | None]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        for (rows, votes), guide in zip(each_image(), guides, strict=False):
-            rows = _from_centre(rows, centre)
+        for (rows, votes), guide in zip(centred(), guides, strict=False):
             if guide is not None:
-                votes = votes * ((rows @ guide).clip(0) ** 2 + AGREEMENT_FLOOR)
+                along = rows @ guide
+                agreement = np.interp(along, AGREEMENT_RAMP, (0, 1)) if settings.parts else along.clip(0) ** 2
+                votes = votes * (agreement + AGREEMENT_FLOOR)
             yield rows, votes / max(votes.sum(), 1e-3)
 
-    guides: Iterable[np.ndarray | None] = repeat(None)
+    guides: Iterable[np.ndarray | None] = repeat(_common_part(centred, settings.parts) if settings.parts else None)
     for _ in range(settings.consensus):
         means = np.array([votes @ rows for rows, votes in voting(guides)])
-        others = means.sum(0) - (1 - OWN_SHARE) * means
-        guides = others / np.sqrt((others**2).sum(1, keepdims=True) + 1e-12)
+        guides = _unit(means.sum(0) - (1 - own_share(settings)) * means)
     for _ in range(settings.rounds - settings.consensus + 1):
         mean = scatter = np.zeros(())
         for rows, votes in voting(guides):

@@ -120,7 +120,7 @@ def pasture():
         noisy = F.normalize(looks[classes] + 0.05 * torch.randn(*classes.shape, WIDTH, generator=generator), dim=-1)
         return F.normalize(torch.cat([noisy, 0.1 * F.one_hot(classes, CLASSES)], -1), dim=-1)
 
-    bank = groups.ObjectBank([(descriptors((1 + torch.arange(60) % 3)[:, None].expand(60, 16)), torch.ones(60, 16))], 3)
+    bank = groups.ObjectBank([(descriptors((1 + torch.arange(60) % 3)[:, None].expand(60, 16)), torch.ones(60, 16))])
     grid = torch.zeros(32, 8, 8, dtype=torch.long)
     grid[:, :3, :3], grid[:, 3:, :3], grid[:, 3:, 5:] = 3, 1, 2
     coverage, tokens = torch.stack([grid % 2 == 1, grid == 2], 1).float(), descriptors(grid)

@@ -55,7 +55,5 @@ def test_a_training_groups_axis_is_the_runtimes(seed, size):
     rows = F.normalize(objects[[0] * 11 + [1] * 5] + torch.randn(8, 16, 64, generator=generator), dim=2)
     grouping, members = registry.find("coeg-dino").grouping, rows[:size].numpy().reshape(size, 4, 4, 64)
     expected = pca.fit(np, lambda: [(members, np.ones((size, 4, 4), np.float32))], grouping).direction
-    found = groups.group_axes(
-        rows[None], (torch.arange(8) < size).float()[None, :, None].expand(1, 8, 16), grouping.rounds
-    )[0]
+    found = groups.group_axes(rows[None], (torch.arange(8) < size).float()[None, :, None].expand(1, 8, 16))[0]
     assert found.numpy() @ expected > 0.999

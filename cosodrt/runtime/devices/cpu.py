@@ -84,7 +84,7 @@ class CpuOperations:
         return maps, np.array([presence.evidence_of(np, one) for one in maps])
 
     def fit(self, chunks: Chunks, settings: Grouping) -> Axis:
-        return pca.fit(np, chunks, settings)
+        return pca.fit(np, chunks, settings, pca.by_lanczos)
 
     def constant(self, make: Callable[..., np.ndarray], *arguments: Hashable) -> Array:
         return make(*arguments)

@@ -35,13 +35,23 @@ RANKING = Program("ranking.cu", (("MAX_NODES", MAX_NODES),), ("sums.cuh",))
 LATTICES = {dimensions: Program("lattice.cu", (("DIMENSIONS", dimensions),)) for dimensions in (2, 5)}
 
 
+def _program_on_tiles(file: str, width: int, *constants: tuple[str, int]) -> Program:
+    """The length of the descriptors is compiled in, so that they fit in registers."""
+    shape = ("WIDTH", width), ("THREADS", THREADS), ("TILE", PCA_TILE)
+    return Program(file, (*shape, *constants), ("sums.cuh", "tiles.cuh"))
+
+
 def pca_program(width: int) -> Program:
-    """Return the PCA's kernels for descriptors of one length, which is compiled in so that they fit in registers."""
-    constants = ("WIDTH", width), ("THREADS", THREADS), ("TILE", PCA_TILE), ("STEPS", PCA_STEPS), ("TERMS", PCA_TERMS)
-    return Program("pca.cu", constants, ("sums.cuh",))
+    """Return the PCA's kernels for descriptors of one length."""
+    return _program_on_tiles("pca.cu", width, ("STEPS", PCA_STEPS), ("TERMS", PCA_TERMS))
 
 
-PROGRAMS = (RESIZE, TENSORS, pca_program(480), SUPERPIXELS, RANKING, *LATTICES.values())
+def parts_program(width: int, parts: int) -> Program:
+    """Return the kernels that find the commonest of so many parts, for descriptors of one length."""
+    return _program_on_tiles("parts.cu", width, ("PARTS", parts))
+
+
+PROGRAMS = (RESIZE, TENSORS, pca_program(480), parts_program(480, 16), SUPERPIXELS, RANKING, *LATTICES.values())
 
 Kernel = Callable[[tuple[int, ...], tuple[int, ...], tuple[Any, ...]], None]
 """Takes the grid, the block and the arguments, as CuPy's kernels do."""

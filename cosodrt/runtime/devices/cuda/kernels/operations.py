@@ -122,9 +122,8 @@ class KernelOperations:
             group.append(chunk)
         descriptors, saliency = group[0] if len(group) == 1 else map(xp.concatenate, zip(*group, strict=True))
         centre = pca.centre_of(xp, [(descriptors, saliency)]) if settings.centre else None
-        direction, verdict = KernelFit(self._launch, self._centred(descriptors, centre), self._floats(saliency))(
-            settings
-        )
+        fit = KernelFit(self._launch, self._centred(descriptors, centre), self._floats(saliency))
+        direction, verdict = fit(settings, self.constant)
         return Axis(direction, centre, verdict[0], verdict[1])
 
     def superpixels(self, image: Array, settings: Ranking) -> Superpixels:

@@ -1,101 +1,11 @@
 // The PCA of a small group, straight from its descriptors. It finds what runtime/pca.py does, but by Lanczos' method,
-// in which the matrix of second moments is never formed. Sums across blocks are integers, so their order is immaterial.
-//
-// Kernels on tiles take a grid of tiles by images. All kernels have THREADS threads in a block.
-// Compiled with WIDTH, THREADS, TILE, STEPS and TERMS, after sums.cuh.
+// in which the matrix of second moments is never formed.
+// Compiled with STEPS and TERMS, after tiles.cuh.
 //
 // The arrays:
-//   tally     For each image, the weighted sum of its descriptors, and then the sum of the weights.
 //   basis     Row 0 is a direction to stay clear of, or zero. Rows 1 to STEPS are the orthonormal Lanczos vectors.
 //   products  Row 0 is where the search starts. Row k is the second moments times row k of the basis.
 //   within    The second moments within the basis, STEPS × STEPS.
-
-constexpr int WARPS = THREADS / WARP;
-constexpr int ROWS = TILE / WARPS;                 // descriptors for each warp
-constexpr int COLUMNS = (WIDTH + WARP - 1) / WARP;  // of a descriptor, for each thread of that warp
-constexpr int STRIDE = WIDTH + 1;                  // between the rows of a tally, and between products
-constexpr float UNIT = 70368744177664.f;           // 2^46
-using Sum = unsigned long long;
-
-__device__ Sum to_sum(float value) { return (Sum)llrintf(value * UNIT); }
-__device__ float value_of(Sum sum) { return (float)(long long)sum * (1 / UNIT); }
-
-// This thread's share of a vector that a warp holds in its registers.
-struct Vector {
-    float part[COLUMNS];
-
-    __device__ void load(const float* values, bool exists = true) {
-        for (int i = 0; i < COLUMNS; ++i) {
-            const int c = i * WARP + threadIdx.x % WARP;
-            part[i] = exists && c < WIDTH ? values[c] : 0;
-        }
-    }
-
-    __device__ float dot(const Vector& other) const {
-        float total = 0;
-        for (int i = 0; i < COLUMNS; ++i) total += part[i] * other.part[i];
-        return warp_sum(total);
-    }
-};
-
-// This warp's ROWS descriptors of the block's tile. Those past the end of the image are zero.
-struct Tile {
-    Vector rows[ROWS];
-    int first, count;  // the index of the first in the whole group, and how many exist
-
-    __device__ Tile(const float* descriptors, int tokens) {
-        const int in_image = blockIdx.x * TILE + threadIdx.x / WARP * ROWS;
-        first = blockIdx.y * tokens + in_image;
-        count = tokens - in_image;
-        for (int r = 0; r < ROWS; ++r) rows[r].load(descriptors + (long long)(first + r) * WIDTH, r < count);
-    }
-
-    // This warp's values of an array that has one for each descriptor.
-    __device__ void read(const float* values, float* own) const {
-        for (int r = 0; r < ROWS; ++r) own[r] = r < count ? values[first + r] : 0;
-    }
-
-    // Adds the weighted sum of the whole tile's descriptors to `sums`.
-    __device__ void add_to(Sum* sums, const float* weights) const {
-        __shared__ float parts[WARPS][COLUMNS * WARP];
-        for (int i = 0; i < COLUMNS; ++i) {
-            float total = 0;
-            for (int r = 0; r < ROWS; ++r) total += weights[r] * rows[r].part[i];
-            parts[threadIdx.x / WARP][i * WARP + threadIdx.x % WARP] = total;
-        }
-        __syncthreads();
-        for (int c = threadIdx.x; c < WIDTH; c += THREADS) {
-            float total = 0;
-            for (int warp = 0; warp < WARPS; ++warp) total += parts[warp][c];
-            atomicAdd(sums + c, to_sum(total));
-        }
-    }
-};
-
-// Returns the factor that gives an image's weights a sum of 1.
-__device__ float one_vote_each(const Sum* tally, int image) {
-    return 1 / fmaxf(value_of(tally[image * STRIDE + WIDTH]), 1e-3f);
-}
-
-__device__ float mean_of(const Sum* tally, int image, int column) {
-    return value_of(tally[image * STRIDE + column]) * one_vote_each(tally, image);
-}
-
-__device__ float first_moment(const Sum* tally, int images, int column) {
-    float total = 0;
-#pragma unroll 10
-    for (int image = 0; image < images; ++image) total += mean_of(tally, image, column);
-    return total;
-}
-
-// Scales to unit length, or to zero if its squared length is `least` or under. Each thread has written its own columns.
-__device__ void rescale(float* vector, float least) {
-    float part = 0;
-    for (int c = threadIdx.x; c < WIDTH; c += THREADS) part += vector[c] * vector[c];
-    const float square = block_sum(part), gain = square > least ? 1 / sqrtf(square) : 0;
-    for (int c = threadIdx.x; c < WIDTH; c += THREADS) vector[c] *= gain;
-    __syncthreads();
-}
 
 // A block's own copy of the basis, in shared memory. Every block extends it alike, which saves a launch in each step.
 struct Basis {
@@ -149,8 +59,10 @@ struct Basis {
 
 // Weights each descriptor by its saliency and by its agreement with a guide, and sums them for each image.
 // `guide_step` is WIDTH for a guide for each image, 0 for one for all, and negative for none.
+// Agreement is a ramp from `low` to `high`, or the squared cosine if those are equal.
 extern "C" __global__ void vote(const float* descriptors, int tokens, const float* saliency, const float* guides,
-                                int guide_step, float agreement_floor, float* votes, Sum* tally) {
+                                int guide_step, float low, float high, float agreement_floor, float* votes,
+                                Sum* tally) {
     const Tile tile(descriptors, tokens);
     float weights[ROWS], total = 0;
     tile.read(saliency, weights);
@@ -158,8 +70,8 @@ extern "C" __global__ void vote(const float* descriptors, int tokens, const floa
     guide.load(guides + blockIdx.y * max(guide_step, 0), guide_step >= 0);
     for (int r = 0; r < ROWS; ++r) {
         if (guide_step >= 0) {
-            const float agreement = fmaxf(tile.rows[r].dot(guide), 0);
-            weights[r] *= agreement * agreement + agreement_floor;
+            const float excess = fmaxf(tile.rows[r].dot(guide) - low, 0);
+            weights[r] *= (high > low ? fminf(excess / (high - low), 1) : excess * excess) + agreement_floor;
         }
         total += weights[r];
         if (r < tile.count && threadIdx.x % WARP == 0) votes[tile.first + r] = weights[r];
@@ -169,7 +81,7 @@ extern "C" __global__ void vote(const float* descriptors, int tokens, const floa
     tile.add_to(own, weights);
 }
 
-// Writes for each image the mean direction of the other images. Grid: images.
+// Writes for each image the mean direction of the other images, and of a share of itself. Grid: images.
 extern "C" __global__ void consensus(const Sum* tally, float own_share, float* guides) {
     __shared__ float guide[WIDTH];
     for (int c = threadIdx.x; c < WIDTH; c += THREADS)
@@ -256,20 +168,21 @@ extern "C" __global__ void conclude(const Sum* products, const float* basis, con
 }
 
 // Writes seven sums for each tile: the similarity's numerator and denominator; the energies along the axis, against it
-// and across it; and the projections on the axis and on the second component.
-extern "C" __global__ void judge(const float* descriptors, int tokens, const float* saliency, const float* direction,
-                                 const float* second, float* sums) {
+// and across it; and the projections on the axis and on the second component. The last five are weighted by the votes.
+extern "C" __global__ void judge(const float* descriptors, int tokens, const float* saliency, const float* votes,
+                                 const float* direction, const float* second, float* sums) {
     __shared__ float terms[TILE][TERMS];
     const Tile tile(descriptors, tokens);
-    float weights[ROWS];
-    tile.read(saliency, weights);
+    float salient[ROWS], weights[ROWS];
+    tile.read(saliency, salient);
+    tile.read(votes, weights);
     Vector axis, other_axis;
     axis.load(direction);
     other_axis.load(second);
     for (int r = 0; r < ROWS; ++r) {
         const float own = tile.rows[r].dot(axis), other = tile.rows[r].dot(other_axis);
         if (threadIdx.x % WARP) continue;
-        const float weight = weights[r], along = fmaxf(own, 0), emphasis = weight * along * along * along * along;
+        const float weight = weights[r], along = fmaxf(own, 0), emphasis = salient[r] * along * along * along * along;
         float* term = terms[threadIdx.x / WARP * ROWS + r];
         term[0] = emphasis * along;
         term[1] = emphasis;
@@ -288,7 +201,17 @@ extern "C" __global__ void judge(const float* descriptors, int tokens, const flo
 
 // Writes the typical similarity, then 1 if the group is ambiguous. One block, whose threads share out the images.
 extern "C" __global__ void verdict(const float* sums, int images, int tiles, const Sum* tally, float ambiguous_share,
-                                   float ambiguous_energy, float ambiguous_lean, float* result) {
+                                   int fewest, float ambiguous_energy, float ambiguous_lean, float likeness,
+                                   float* result) {
+    float with_itself = 0, with_all = 0, counted = 0;
+    for (int c = threadIdx.x; c < WIDTH; c += THREADS) {
+        float sum = 0;
+        for (int image = 0; image < images; ++image) {
+            const float mean = mean_of(tally, image, c);
+            sum += mean, with_itself += mean * mean;
+        }
+        with_all += sum * sum;
+    }
     float squares = 0, total = 0, lost = 0, along = 0, across = 0, left = 0, right = 0;
     for (int image = threadIdx.x; image < images; image += THREADS) {
         float own[TERMS] = {};
@@ -297,6 +220,7 @@ extern "C" __global__ void verdict(const float* sums, int images, int tiles, con
         const float similarity = own[0] / (own[1] + 1e-12f), lean = ambiguous_lean * fabsf(own[5]);
         squares += similarity * similarity;
         total += similarity;
+        counted += count_of(tally, image);
         lost += own[3] > own[2];
         along += one_vote_each(tally, image) * own[2];
         across += one_vote_each(tally, image) * own[4];
@@ -305,8 +229,11 @@ extern "C" __global__ void verdict(const float* sums, int images, int tiles, con
     }
     squares = block_sum(squares), total = block_sum(total), lost = block_sum(lost);
     along = block_sum(along), across = block_sum(across), left = block_sum(left), right = block_sum(right);
+    with_itself = block_sum(with_itself), with_all = block_sum(with_all);
+    const float others = block_sum(counted) - 1;
     if (threadIdx.x) return;
-    const float split = fminf(left, right);
+    const float split = fminf(left, right), share = fmaxf(lost >= fewest ? lost : 0.f, split > 1 ? split : 0.f) / images;
+    const bool unrelated = others > 0.5f && with_all - with_itself < likeness * others * with_itself;
     result[0] = squares / (total + 1e-12f);
-    result[1] = fmaxf(lost, split > 1 ? split : 0.f) / images >= ambiguous_share || across > ambiguous_energy * along;
+    result[1] = share >= ambiguous_share || across > ambiguous_energy * along || unrelated;
 }

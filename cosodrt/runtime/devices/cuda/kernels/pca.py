@@ -1,16 +1,20 @@
 """The PCA of a small group as a fixed series of kernel launches, which a CUDA graph can record."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from cosodrt.bundle.manifest import Grouping
-from cosodrt.runtime import pca
-from cosodrt.runtime.devices.cuda.kernels import PCA_STEPS, PCA_TERMS, PCA_TILE, blocks, pca_program
+from cosodrt.runtime import ambiguity, parts, pca
+from cosodrt.runtime.devices.cuda.kernels import PCA_STEPS, PCA_TERMS, PCA_TILE, blocks, parts_program, pca_program
 from cosodrt.runtime.devices.cuda.kernels.launcher import Launcher
 from cosodrt.runtime.protocols import Array
 
+_NO_GUIDE, _NO_RAMP = -1, (0.0, 0.0)
+
 
 class KernelFit:
-    """One fit, on N×h×w×C unit descriptors and their N×h×w saliency. pca.cu describes the arrays."""
+    """One fit, on N×h×w×C unit descriptors and their N×h×w saliency. tiles.cuh and pca.cu describe the arrays."""
 
     def __init__(self, launch: Launcher, descriptors: Array, saliency: Array) -> None:
         self._launch, self._descriptors, self._saliency = launch, descriptors, saliency
@@ -36,28 +40,58 @@ class KernelFit:
         launch(program, "conclude", (1,), products, basis, within, first, pca.SQUARINGS, found)
         return found
 
-    def __call__(self, settings: Grouping) -> tuple[Array, Array]:
-        """Return the direction, and an array with the typical similarity and then 1 if the group is ambiguous."""
+    def _vote(self, guides: Array, guide_step: int, ramp: tuple[float, float], tally: Array) -> Array:
+        """Return each descriptor's weight, and add the weighted descriptors to the tally."""
+        votes = self._floats(self._images, self._tokens)
+        self._on_tiles("vote", self._saliency, guides, guide_step, *ramp, pca.AGREEMENT_FLOOR, votes, tally)
+        return votes
+
+    def _common_direction(self, seeds: Array) -> Array:
+        """Do what `parts.common_direction` does."""
+        launch, images, width, count = self._launch, self._images, self._width, len(seeds)
+        program, grid = parts_program(width, count), (self._tiles, images)
+        group = self._descriptors, self._tokens, self._saliency
+        tally = launch.xp.zeros((images, width + 1), np.uint64)
+        self._vote(seeds, _NO_GUIDE, _NO_RAMP, tally)
+        found, sizes = self._floats(count, width), self._floats(count)
+        sums = launch.xp.zeros((parts.ITERATIONS, count, width), np.uint64)
+        for index in range(parts.ITERATIONS):
+            launch(program, "gather", grid, *group, tally, found if index else seeds, parts.SHARPNESS, sums[index])
+            launch(program, "settle", (count,), sums[index], tally, images, found, sizes)
+        matches, direction = self._floats(images, self._tiles, count), self._floats(width)
+        launch(program, "match", grid, *group, found, matches)
+        rule = parts.CHANCE_MATCH, parts.EVENNESS_POWER, parts.EVENNESS_FLOOR, parts.STRENGTH_POWER
+        launch(program, "choose", (1,), matches, images, self._tiles, tally, found, sizes, *rule, direction)
+        return direction
+
+    def __call__(self, settings: Grouping, constant: Callable[..., Array]) -> tuple[Array, Array]:
+        """Return the direction, and an array with the typical similarity and then 1 if the group is ambiguous.
+
+        Args:
+            settings: How many parts to start from, and how many rounds to run.
+            constant: The device's `Operations.constant`.
+        """
         launch, program, images, width = self._launch, self._program, self._images, self._width
         # For each round, and then for the second component: a tally, followed by the products of a search.
         sums = launch.xp.zeros((settings.rounds + 2, images + PCA_STEPS + 1, width + 1), np.uint64)
         tallies, products = sums[:, :images], sums[:, images:]
-        votes = self._floats(settings.rounds + 1, images, self._tokens)
-        guides, guide_step = self._floats(images, width), -1
+        means, votes = self._floats(images, width), []
+        guides, guide_step, ramp = means, _NO_GUIDE, _NO_RAMP
+        if settings.parts:
+            seeds = constant(parts.seeds, settings.parts, width)
+            guides, guide_step, ramp = self._common_direction(seeds), 0, pca.AGREEMENT_RAMP
         for index in range(settings.rounds + 1):
-            self._on_tiles(
-                "vote", self._saliency, guides, guide_step, pca.AGREEMENT_FLOOR, votes[index], tallies[index]
-            )
+            votes.append(self._vote(guides, guide_step, ramp, tallies[index]))
             if index < settings.consensus:
-                launch(program, "consensus", (images,), tallies[index], pca.OWN_SHARE, guides)
-                guide_step = width
+                launch(program, "consensus", (images,), tallies[index], pca.own_share(settings), means)
+                guides, guide_step = means, width
             else:
                 guides, guide_step = self._search(votes[index], tallies[index], products[index]), 0
-        direction = guides
+        direction, judged = guides, settings.rounds if settings.parts else 0
         with launch.beside():  # The maps do not depend on whether the group is ambiguous.
-            second = self._search(votes[0], tallies[0], products[-1], direction)
+            second = self._search(votes[judged], tallies[judged], products[-1], direction)
             terms, verdict = self._floats(images, self._tiles, PCA_TERMS), self._floats(2)
-            self._on_tiles("judge", self._saliency, direction, second, terms)
-            limits = pca.AMBIGUOUS_SHARE, pca.AMBIGUOUS_ENERGY, pca.AMBIGUOUS_LEAN
-            launch(program, "verdict", (1,), terms, images, self._tiles, tallies[0], *limits, verdict)
+            self._on_tiles("judge", self._saliency, votes[judged], direction, second, terms)
+            limits = ambiguity.limits_of(settings)
+            launch(program, "verdict", (1,), terms, images, self._tiles, tallies[judged], *limits, verdict)
         return direction, verdict
