@@ -12,7 +12,10 @@ class Limits(NamedTuple):
     share: float
     """The share of the images that prefers the second component, or that leans to each side of the axis."""
     fewest: int
-    """The second component must also be preferred by at least this many images."""
+    """The second component must also be preferred by at least this many images, and more must lean to each side.
+
+    In a small group, chance alone makes a few images lean apart.
+    """
     energy: float
     """The second component's energy, as a share of the axis's."""
     lean: float
@@ -27,9 +30,8 @@ def limits_of(settings: Grouping) -> Limits:
     With parts, an image is judged by the descriptors that the fit chose in it. Without them, it is judged by all of
     its salient descriptors, whose likeness says little, and so is not tested.
     """
-    if settings.parts:
-        return Limits(share=0.42, fewest=2, energy=0.9, lean=0.4, likeness=0.25)
-    return Limits(share=0.42, fewest=1, energy=0.9, lean=1 / 3, likeness=-2.0)
+    limits = Limits(share=0.42, fewest=1, energy=0.9, lean=1 / 3, likeness=-2.0)
+    return limits._replace(fewest=2, likeness=0.27) if settings.parts else limits
 
 
 def terms_of(xp: Any, own: Array, other: Array, votes: Array) -> Array:
@@ -54,8 +56,7 @@ def is_ambiguous(xp: Any, terms: Array, means: Array, limits: Limits) -> Array:
     along, against, across, ahead, aside, counted = terms
     lean = limits.lean * xp.abs(ahead)
     lost, split = (against > along).sum(), xp.minimum((aside > lean).sum(), (-aside > lean).sum())
-    # One image on each side does not count, because any two images lean apart.
-    share = xp.maximum(lost * (lost >= limits.fewest), split * (split > 1)) / len(along)
+    share = xp.maximum(lost * (lost >= limits.fewest), split * (split > limits.fewest)) / len(along)
     others, with_itself = counted.sum() - 1, (means * means).sum()
     with_others = (means.sum(0) ** 2).sum() - with_itself
     unrelated = (others > 0.5) & (with_others < limits.likeness * others * with_itself)

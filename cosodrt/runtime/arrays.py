@@ -23,12 +23,13 @@ def unit_length(xp: Any, x: Array) -> Array:
     return x / length(xp, x)
 
 
-def equal_per_image(xp: Any, weights: Array) -> Array:
+def equal_per_image(xp: Any, weights: Array, costs: Array = 1) -> Array:
     """Scale each image's h×w weights to a sum of 1, so that a large object counts no more than a small one.
 
-    An image with almost no weight is not scaled up, and so hardly counts.
+    An image with almost no weight is not scaled up, and so hardly counts. With `costs`, it is the sum of the weights
+    multiplied by their costs that becomes 1.
     """
-    return weights / xp.maximum(weights.sum((1, 2), keepdims=True), 1e-3)
+    return weights / xp.maximum((weights * costs).sum((1, 2), keepdims=True), 1e-3)
 
 
 def soft_peak(values: Array, weights: Array, power: int = 2) -> Array:

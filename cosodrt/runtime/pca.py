@@ -21,6 +21,8 @@ AGREEMENT_RAMP = 0.25, 0.55
 
 The ramp gives a large neighbour with a faint likeness no weight, and all of the object itself the same weight.
 """
+DISCOUNT = 0.5
+"""In a fit with parts, an image counts as its cosine with the guide to this power, so that look-alikes count less."""
 OWN_SHARE = 0.01
 """An image's own share in the mean of the other images. Without it, a lone image would have nothing to agree with."""
 SQUARINGS = 15
@@ -29,7 +31,8 @@ _SECOND_COMPONENT_SQUARINGS = 6
 _LANCZOS_STEPS, _SECOND_COMPONENT_STEPS = 64, 10
 _MOST_HELD_BYTES = 64 << 20
 
-Weighted = Iterable[tuple[Array, Array]]
+Batch = tuple[Array, Array]
+Weighted = Iterable[Batch]
 """For each batch, its N×T×C descriptors and their N×T weights."""
 Guides = Iterable[Array | None]
 """For each batch, the direction or directions with which its descriptors should agree. It can be read many times."""
@@ -98,29 +101,34 @@ def own_share(settings: Grouping) -> float:
     return 1.0 if settings.parts else OWN_SHARE
 
 
-def _agreement(xp: Any, cosines: Array, settings: Grouping) -> Array:
-    if not settings.parts:
-        return xp.maximum(cosines, 0) ** 2
-    low, high = AGREEMENT_RAMP
-    return xp.minimum(xp.maximum((cosines - low) / (high - low), 0), 1)
-
-
-def _weigh(
-    xp: Any, batch: tuple[Array, Array], guide: Array | None, settings: Grouping, floor: float
-) -> tuple[Array, Array]:
+def _weigh(xp: Any, batch: Batch, guide: Array | None, settings: Grouping, floor: float, discount: float) -> Batch:
     """Return a batch's N×T×C descriptors and their N×T weights.
 
     The guide is one direction, or one for each image. The more a descriptor agrees with it, the more it counts.
     """
-    descriptors, weights = batch
+    (descriptors, weights), costs = batch, 1
     rows = descriptors.reshape(descriptors.shape[0], -1, descriptors.shape[-1])
     if guide is not None:
-        weights = weights * (_agreement(xp, (rows @ guide[..., None]).reshape(weights.shape), settings) + floor)
-    return rows, equal_per_image(xp, weights).reshape(rows.shape[:2])
+        cosines = (rows @ guide[..., None]).reshape(weights.shape)
+        if settings.parts:
+            low, high = AGREEMENT_RAMP
+            cosines = xp.maximum(cosines, low)
+            agreement, costs = xp.minimum((cosines - low) / (high - low), 1), cosines**-discount
+        else:
+            agreement = xp.maximum(cosines, 0) ** 2
+        weights = weights * (agreement + floor)
+    return rows, equal_per_image(xp, weights, costs).reshape(rows.shape[:2])
 
 
-def _weighted(xp: Any, group: Chunks, guides: Guides, settings: Grouping, floor: float = AGREEMENT_FLOOR) -> Weighted:
-    return (_weigh(xp, batch, guide, settings, floor) for batch, guide in zip(group(), guides, strict=False))
+def _weighted(
+    xp: Any,
+    group: Chunks,
+    guides: Guides,
+    settings: Grouping,
+    floor: float = AGREEMENT_FLOOR,
+    discount: float = DISCOUNT,
+) -> Weighted:
+    return (_weigh(xp, batch, guide, settings, floor, discount) for batch, guide in zip(group(), guides, strict=False))
 
 
 def _means(rows: Array, weights: Array) -> Array:
@@ -206,12 +214,18 @@ def find_direction(
 
 
 def _assess(
-    xp: Any, group: Chunks, guides: Guides, settings: Grouping, direction: Array, second: Array
+    xp: Any, group: Chunks, guides: Guides, settings: Grouping, solve: Solver, direction: Array
 ) -> tuple[Array, Array]:
-    """Return the images' typical similarity to the axis, and whether the group is ambiguous."""
+    """Return the images' typical similarity to the axis, and whether the group is ambiguous.
+
+    All images count equally here. A fit with parts is judged by the descriptors that its last `guides` chose, because
+    it picks small objects on purpose, and a large one that it left out is no rival.
+    """
+    guides = guides if settings.parts else repeat(None)
+    second = solve(xp, _weighted(xp, group, guides, settings, discount=0), direction)
     similarities, terms, means = [], [], []
     for (descriptors, saliency), guide in zip(group(), guides, strict=False):
-        rows, weights = _weigh(xp, (descriptors, saliency), guide, settings, AGREEMENT_FLOOR)
+        rows, weights = _weigh(xp, (descriptors, saliency), guide, settings, AGREEMENT_FLOOR, discount=0)
         cosines = _project(rows, direction)
         similarities.append(similarity(xp, cosines, saliency.reshape(cosines.shape)))
         terms.append(ambiguity.terms_of(xp, cosines, _project(rows, second), weights))
@@ -237,7 +251,4 @@ def fit(xp: Any, chunks: Chunks, settings: Grouping, solve: Solver = by_squaring
 
     guides = _last_guides(xp, group, settings, solve, AGREEMENT_FLOOR)
     direction = solve(xp, _weighted(xp, group, guides, settings), None)
-    # A fit with parts chooses small objects on purpose, so a large one that it left out is no rival.
-    judged = guides if settings.parts else repeat(None)
-    second = solve(xp, _weighted(xp, group, judged, settings), direction)
-    return Axis(direction, centre, *_assess(xp, group, judged, settings, direction, second))
+    return Axis(direction, centre, *_assess(xp, group, guides, settings, solve, direction))

@@ -11,7 +11,7 @@ import numpy as np
 from cosodrt.bundle.manifest import Grouping
 from cosodrt.images import Size, opencv
 from cosodrt.runtime import parts
-from cosodrt.runtime.pca import AGREEMENT_FLOOR, AGREEMENT_RAMP, own_share
+from cosodrt.runtime.pca import AGREEMENT_FLOOR, AGREEMENT_RAMP, DISCOUNT, own_share
 from cosodrt.runtime.protocols import Array, Axis, Chunks
 
 
@@ -88,11 +88,13 @@ def principal_axis(chunks: Chunks, settings: Grouping) -> Axis:
 
     def voting(guides: Iterable[np.ndarray | None]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for (rows, votes), guide in zip(centred(), guides, strict=False):
+            costs = 1
             if guide is not None:
                 along = rows @ guide
                 agreement = np.interp(along, AGREEMENT_RAMP, (0, 1)) if settings.parts else along.clip(0) ** 2
                 votes = votes * (agreement + AGREEMENT_FLOOR)
-            yield rows, votes / max(votes.sum(), 1e-3)
+                costs = along.clip(AGREEMENT_RAMP[0]) ** -DISCOUNT if settings.parts else 1
+            yield rows, votes / max((votes * costs).sum(), 1e-3)
 
     guides: Iterable[np.ndarray | None] = repeat(_common_part(centred, settings.parts) if settings.parts else None)
     for _ in range(settings.consensus):

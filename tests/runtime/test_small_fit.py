@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 from cosodrt.bundle.manifest import Grouping
 from cosodrt.models.registry import MODELS
 from cosodrt.runtime import pca
-from tests.runtime.test_pca import PLAIN, group, two_kinds
+from cosodrt.runtime.arrays import unit_length
+from tests.runtime.test_pca import DINO, PLAIN, WITHOUT_PARTS, group, two_kinds, worn
 
-DINO, GATE = MODELS["coeg-dino"].grouping, MODELS["coegnet"].grouping
+GATE = MODELS["coegnet"].grouping
 
 
 def both(device, descriptors, saliency, grouping, chunk=100):
@@ -31,7 +32,7 @@ def assert_same(found, expected):
 
 
 @settings(max_examples=8)
-@given(st.integers(0, 2**31), st.integers(1, 7), st.integers(1, 7), st.sampled_from([DINO, GATE, PLAIN]))
+@given(st.integers(0, 2**31), st.integers(1, 7), st.integers(1, 7), st.sampled_from([DINO, WITHOUT_PARTS, GATE, PLAIN]))
 def test_any_length_in_any_chunks_after_any_other(kernel_device, seed, count, chunk, grouping):
     objects = [(0,), (2, 0), (0, 1), (0, 3), (4, 0), (5,), (0, 6)][:count]
     assert_same(*both(kernel_device, *group(seed, objects)[:2], grouping, chunk))
@@ -48,6 +49,25 @@ def test_a_near_tie_is_solved_and_ambiguous(kernel_device, objects, centre):
 @pytest.mark.parametrize("counts", [(4, 4), (6, 2), (1, 1)])
 def test_a_blend_is_judged_alike(kernel_device, counts):
     assert_same(*both(kernel_device, *two_kinds(counts), DINO))
+
+
+@pytest.mark.parametrize("grouping", [DINO, Grouping("head", centre=False, rounds=2, consensus=1, parts=5)])
+def test_a_small_common_object_is_found_alike_over_several_tiles(kernel_device, grouping):
+    descriptors, saliency, directions = worn(0)
+    descriptors, saliency = np.tile(descriptors, (1, 3, 1, 1)), np.tile(saliency, (1, 3, 1))
+    saliency[0] = 0
+    found, expected = both(kernel_device, descriptors, saliency, grouping)
+    assert_same(found, expected)
+    assert found.direction @ directions[0] > 0.9
+
+
+def test_unrelated_images_are_judged_alike(kernel_device):
+    descriptors, saliency, directions = group(0, [(1,), (2,), (3,), (4,)])
+    for shared, ambiguous in ((0.5, True), (0.9, False)):
+        found, expected = both(
+            kernel_device, unit_length(np, descriptors + np.float32(shared * directions[0])), saliency, DINO
+        )
+        assert bool(found.ambiguous) == bool(expected.ambiguous) == ambiguous
 
 
 @pytest.mark.parametrize(("descriptor", "saliency"), [(0, 1), (0.25, 0), (0.25, 1)])

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
+from cosodrt.bundle.manifest import Grouping
 from cosodrt.models import registry
 from cosodrt.runtime import pca
 from cosodrt.training import groups, losses
@@ -53,7 +54,9 @@ def test_a_training_groups_axis_is_the_runtimes(seed, size):
     generator = torch.Generator().manual_seed(seed)
     objects = torch.randn(2, 64, generator=generator)
     rows = F.normalize(objects[[0] * 11 + [1] * 5] + torch.randn(8, 16, 64, generator=generator), dim=2)
-    grouping, members = registry.find("coeg-dino").grouping, rows[:size].numpy().reshape(size, 4, 4, 64)
-    expected = pca.fit(np, lambda: [(members, np.ones((size, 4, 4), np.float32))], grouping).direction
+    members = rows[:size].numpy().reshape(size, 4, 4, 64), np.ones((size, 4, 4), np.float32)
+    without_parts = pca.fit(np, lambda: [members], Grouping("head", centre=False, rounds=3, consensus=2)).direction
+    with_parts = pca.fit(np, lambda: [members], registry.find("coeg-dino").grouping).direction
     found = groups.group_axes(rows[None], (torch.arange(8) < size).float()[None, :, None].expand(1, 8, 16))[0]
-    assert found.numpy() @ expected > 0.999
+    assert found.numpy() @ without_parts > 0.999
+    assert found.numpy() @ with_parts > 0.98  # Parts weight the descriptors of the same object a little differently.

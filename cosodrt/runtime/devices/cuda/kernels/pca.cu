@@ -59,21 +59,24 @@ struct Basis {
 
 // Weights each descriptor by its saliency and by its agreement with a guide, and sums them for each image.
 // `guide_step` is WIDTH for a guide for each image, 0 for one for all, and negative for none.
-// Agreement is a ramp from `low` to `high`, or the squared cosine if those are equal.
+// Agreement is a ramp from `low` to `high`, or the squared cosine if those are equal. The sum of an image's weights
+// is inflated by their cosines to the power of -`discount`, so that the image counts less.
 extern "C" __global__ void vote(const float* descriptors, int tokens, const float* saliency, const float* guides,
-                                int guide_step, float low, float high, float agreement_floor, float* votes,
-                                Sum* tally) {
+                                int guide_step, float low, float high, float agreement_floor, float discount,
+                                float* votes, Sum* tally) {
     const Tile tile(descriptors, tokens);
     float weights[ROWS], total = 0;
     tile.read(saliency, weights);
     Vector guide;
     guide.load(guides + blockIdx.y * max(guide_step, 0), guide_step >= 0);
     for (int r = 0; r < ROWS; ++r) {
+        float cost = 1;
         if (guide_step >= 0) {
-            const float excess = fmaxf(tile.rows[r].dot(guide) - low, 0);
-            weights[r] *= (high > low ? fminf(excess / (high - low), 1) : excess * excess) + agreement_floor;
+            const float cosine = fmaxf(tile.rows[r].dot(guide), low);
+            weights[r] *= (high > low ? fminf((cosine - low) / (high - low), 1) : cosine * cosine) + agreement_floor;
+            if (high > low) cost = powf(cosine, -discount);
         }
-        total += weights[r];
+        total += cost * weights[r];
         if (r < tile.count && threadIdx.x % WARP == 0) votes[tile.first + r] = weights[r];
     }
     Sum* own = tally + blockIdx.y * STRIDE;
@@ -232,7 +235,8 @@ extern "C" __global__ void verdict(const float* sums, int images, int tiles, con
     with_itself = block_sum(with_itself), with_all = block_sum(with_all);
     const float others = block_sum(counted) - 1;
     if (threadIdx.x) return;
-    const float split = fminf(left, right), share = fmaxf(lost >= fewest ? lost : 0.f, split > 1 ? split : 0.f) / images;
+    const float split = fminf(left, right);
+    const float share = fmaxf(lost >= fewest ? lost : 0.f, split > fewest ? split : 0.f) / images;
     const bool unrelated = others > 0.5f && with_all - with_itself < likeness * others * with_itself;
     result[0] = squares / (total + 1e-12f);
     result[1] = share >= ambiguous_share || across > ambiguous_energy * along || unrelated;

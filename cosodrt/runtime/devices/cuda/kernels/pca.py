@@ -1,6 +1,7 @@
 """The PCA of a small group as a fixed series of kernel launches, which a CUDA graph can record."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,7 +11,14 @@ from cosodrt.runtime.devices.cuda.kernels import PCA_STEPS, PCA_TERMS, PCA_TILE,
 from cosodrt.runtime.devices.cuda.kernels.launcher import Launcher
 from cosodrt.runtime.protocols import Array
 
-_NO_GUIDE, _NO_RAMP = -1, (0.0, 0.0)
+
+class _Guide(NamedTuple):
+    """What the descriptors should agree with, as the kernel `vote` takes it."""
+
+    directions: Array
+    step: int
+    low: float = 0.0
+    high: float = 0.0
 
 
 class KernelFit:
@@ -21,6 +29,7 @@ class KernelFit:
         self._images, rows, columns, self._width = descriptors.shape
         self._program, self._tokens = pca_program(self._width), rows * columns
         self._tiles = blocks(self._tokens, PCA_TILE)
+        self._no_guide = _Guide(saliency, -1)  # The kernel needs an array, but does not read it.
 
     def _floats(self, *shape: int) -> Array:
         return self._launch.xp.empty(shape, np.float32)
@@ -40,10 +49,10 @@ class KernelFit:
         launch(program, "conclude", (1,), products, basis, within, first, pca.SQUARINGS, found)
         return found
 
-    def _vote(self, guides: Array, guide_step: int, ramp: tuple[float, float], tally: Array) -> Array:
+    def _vote(self, guide: _Guide, tally: Array, discount: float = pca.DISCOUNT) -> Array:
         """Return each descriptor's weight, and add the weighted descriptors to the tally."""
         votes = self._floats(self._images, self._tokens)
-        self._on_tiles("vote", self._saliency, guides, guide_step, *ramp, pca.AGREEMENT_FLOOR, votes, tally)
+        self._on_tiles("vote", self._saliency, *guide, pca.AGREEMENT_FLOOR, discount, votes, tally)
         return votes
 
     def _common_direction(self, seeds: Array) -> Array:
@@ -52,7 +61,7 @@ class KernelFit:
         program, grid = parts_program(width, count), (self._tiles, images)
         group = self._descriptors, self._tokens, self._saliency
         tally = launch.xp.zeros((images, width + 1), np.uint64)
-        self._vote(seeds, _NO_GUIDE, _NO_RAMP, tally)
+        self._vote(self._no_guide, tally)
         found, sizes = self._floats(count, width), self._floats(count)
         sums = launch.xp.zeros((parts.ITERATIONS, count, width), np.uint64)
         for index in range(parts.ITERATIONS):
@@ -75,23 +84,22 @@ class KernelFit:
         # For each round, and then for the second component: a tally, followed by the products of a search.
         sums = launch.xp.zeros((settings.rounds + 2, images + PCA_STEPS + 1, width + 1), np.uint64)
         tallies, products = sums[:, :images], sums[:, images:]
-        means, votes = self._floats(images, width), []
-        guides, guide_step, ramp = means, _NO_GUIDE, _NO_RAMP
+        guide, ramp = self._no_guide, pca.AGREEMENT_RAMP if settings.parts else ()
         if settings.parts:
-            seeds = constant(parts.seeds, settings.parts, width)
-            guides, guide_step, ramp = self._common_direction(seeds), 0, pca.AGREEMENT_RAMP
-        for index in range(settings.rounds + 1):
-            votes.append(self._vote(guides, guide_step, ramp, tallies[index]))
+            guide = _Guide(self._common_direction(constant(parts.seeds, settings.parts, width)), 0, *ramp)
+        for index in range(settings.rounds):
+            votes = self._vote(guide, tallies[index])
             if index < settings.consensus:
-                launch(program, "consensus", (images,), tallies[index], pca.own_share(settings), means)
-                guides, guide_step = means, width
+                guide = _Guide(self._floats(images, width), width, *ramp)
+                launch(program, "consensus", (images,), tallies[index], pca.own_share(settings), guide.directions)
             else:
-                guides, guide_step = self._search(votes[index], tallies[index], products[index]), 0
-        direction, judged = guides, settings.rounds if settings.parts else 0
+                guide = _Guide(self._search(votes, tallies[index], products[index]), 0, *ramp)
+        direction = self._search(self._vote(guide, tallies[-2]), tallies[-2], products[-2])
         with launch.beside():  # The maps do not depend on whether the group is ambiguous.
-            second = self._search(votes[judged], tallies[judged], products[-1], direction)
+            votes = self._vote(guide if settings.parts else self._no_guide, tallies[-1], discount=0.0)
+            second = self._search(votes, tallies[-1], products[-1], direction)
             terms, verdict = self._floats(images, self._tiles, PCA_TERMS), self._floats(2)
-            self._on_tiles("judge", self._saliency, votes[judged], direction, second, terms)
+            self._on_tiles("judge", self._saliency, votes, direction, second, terms)
             limits = ambiguity.limits_of(settings)
-            launch(program, "verdict", (1,), terms, images, self._tiles, tallies[judged], *limits, verdict)
+            launch(program, "verdict", (1,), terms, images, self._tiles, tallies[-1], *limits, verdict)
         return direction, verdict
