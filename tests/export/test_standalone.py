@@ -29,9 +29,9 @@ from tests.export.graphs import half_tensors_of, operators, run
 
 # These operators of the steps are all in the list of those that TensorRT 10.3's parser supports.
 PARSED = {
-    *("Add", "ArgMax", "Cast", "Clip", "Concat", "Div", "Expand", "Gather", "Greater", "GreaterOrEqual", "Identity"),
-    *("Less", "MatMul", "Max", "Min", "Mul", "Neg", "Pow", "ReduceSum", "Reshape", "Shape", "Slice", "Sqrt"),
-    *("Squeeze", "Sub", "Tanh", "Transpose", "Unsqueeze", "Where"),
+    *("Add", "ArgMax", "Cast", "Clip", "Concat", "Div", "Exp", "Expand", "Gather", "Greater", "GreaterOrEqual"),
+    *("Identity", "Less", "Log", "MatMul", "Max", "Min", "Mul", "Neg", "Pow", "ReduceSum", "Reshape", "Shape"),
+    *("Slice", "Sqrt", "Squeeze", "Sub", "Tanh", "Transpose", "Unsqueeze", "Where"),
 }
 
 
