@@ -175,7 +175,7 @@ def by_lanczos(xp: Any, weighted: Weighted, avoided: Array | None) -> Array:
         if (held_bytes := held_bytes + batch[0].nbytes) > _MOST_HELD_BYTES:
             return by_squaring(xp, chain(held, batches), avoided)
     flat = list(starmap(_flat, held))
-    mean = sum(weights @ rows for rows, weights in flat) / sum(len(rows) for rows, _ in held)
+    mean: Array = sum(weights @ rows for rows, weights in flat) / sum(len(rows) for rows, _ in held)
 
     def multiply(vector: Array) -> Array:
         return sum((weights * (rows @ vector)) @ rows for rows, weights in flat)
