@@ -32,20 +32,8 @@ def test_pictures_treat_object_and_background_apart():
     saliency = rectangle(10, 10, 30, 30)
     inside = saliency > 0
     assert np.array_equal(results.mask(saliency), inside * 255)
-    cutout, overlay = results.cutout(IMAGE, saliency), results.overlay(IMAGE, saliency)
-    assert np.array_equal(cutout[..., 3], saliency) and np.array_equal(cutout[inside, :3], IMAGE[inside])
-    assert not cutout[~inside].any()
+    overlay = results.overlay(IMAGE, saliency)
     assert np.array_equal(overlay[~inside], IMAGE[~inside]) and overlay[inside, 1].mean() > IMAGE[inside, 1].mean() + 30
-
-
-@given(st.integers(0, 2**32 - 1))
-def test_a_cutout_tells_nothing_about_what_lies_outside_the_mask(seed):
-    random = np.random.default_rng(seed)
-    saliency = random.integers(0, 256, (60, 80), np.uint8)
-    outside = results.mask(saliency) == 0
-    cutout = results.cutout(IMAGE, saliency)
-    assert not cutout[outside].any()
-    np.testing.assert_array_equal(cutout[~outside], np.dstack([IMAGE, saliency])[~outside])
 
 
 def test_a_sheet_wraps_after_eight_and_takes_any_shape():
@@ -64,5 +52,5 @@ def test_a_map_of_another_image_is_refused():
 def test_an_overlay_is_the_same_in_bands(cups, monkeypatch):
     saliency = cups[0][..., 1]
     whole = results.overlay(cups[0], saliency)
-    monkeypatch.setattr(results, "_BAND_PIXELS", 7 * saliency.shape[1])
+    monkeypatch.setattr(results.pictures, "_BAND_PIXELS", 7 * saliency.shape[1])
     np.testing.assert_array_equal(results.overlay(cups[0], saliency), whole)

@@ -23,9 +23,9 @@ _GAP_BELOW = 64
 def cutout(image: ImageLike, saliency: np.ndarray) -> np.ndarray:
     """Cut the object out of an image.
 
-    The object is solid, even where the map is unsure of it. Specks and faint parts beside a sure one are left out. Along
-    the edge, opacity follows the photograph, and colours are freed of the background. Every transparent pixel is black,
-    so the background cannot be recovered from the file.
+    The object is solid, even where the map is unsure of it. Specks and faint parts beside a sure one are left out.
+    Along the edge, opacity follows the photograph, and colours are freed of the background. Every transparent pixel is
+    black, so the background cannot be recovered from the file.
 
     Args:
         image: The image that the map was made from.

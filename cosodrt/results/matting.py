@@ -1,7 +1,8 @@
 """Alpha matting along the edge of a mask.
 
 Near the edge, each pixel is taken to be a mix of the object's and the background's local colours. Its place between the
-two is its opacity, and its own colour follows as in Blur-Fusion (Forte, ICIP 2021). Only tiles with an edge are visited.
+two is its opacity, and its own colour follows as in Blur-Fusion (Forte, ICIP 2021).
+Only the tiles that hold a part of the edge are visited.
 """
 
 import itertools

@@ -3,6 +3,7 @@
 import io
 import zlib
 
+import cv2
 import numpy as np
 import pytest
 from hypothesis import given
@@ -170,7 +171,7 @@ def test_predict_reads_a_stated_depth_for_its_pictures_too_and_resumes_only_with
     assert refused.returncode == 1 and "--bit-depth 10" in refused.stderr
     assert cli(*command, "--bit-depth", 10).returncode == 0
     cutout = np.asarray(Image.open(tmp_path / "out/cutouts/cat.png"))
-    kept = cutout[..., 3] > 0
+    kept = cv2.erode(cutout[..., 3], np.ones((9, 9), np.uint8)) == 255  # Colours near the edge are estimated anew.
     assert kept.any()
     np.testing.assert_array_equal(cutout[kept][:, :3], pixels[kept])
     assert "Skipped 1" in cli(*command, "--bit-depth", 10, "--resume").stderr

@@ -68,6 +68,16 @@ def test_rounding_in_the_map_changes_the_result_little(seed):
     assert change.max() <= 16 and change.mean() < 0.5
 
 
+@pytest.mark.parametrize("size", [(256, 256), (250, 301)])
+def test_a_faint_speck_far_away_leaves_the_object_as_it_was(size):
+    small = np.zeros(size, np.uint8)
+    small[:128, :128] = SMALL
+    pixels = np.pad(SCENE.pixels, ((0, round(3.75 * (size[0] - 128))), (0, 5 * (size[1] - 128)), (0, 0)), "edge")
+    without = edges.upscale(CPU, small, pixels)
+    small[-1, -1] = 20
+    assert distance(edges.upscale(CPU, small, pixels), without)[:480, :640].max() <= 2
+
+
 def test_the_result_does_not_depend_on_how_many_cells_are_drawn_at_once(monkeypatch):
     whole = edges.upscale(CPU, SMALL, SCENE.pixels)
     monkeypatch.setattr(snapping, "_PIXELS_AT_ONCE", 5000)
@@ -90,4 +100,5 @@ def test_the_kernels_give_the_cpus_result(kernel_device):
 @pytest.mark.skipif(not shutil.which("g++"), reason="running the kernels on the CPU needs g++")
 def test_no_picture_leaves_the_gpu(cupy):
     check_against_the_cpu(CudaDevice(0))
-    assert cupy.queued.count("download") == 2  # One is the device's warm-up, and the other is the test's own.
+    # These are the device's warm-up, the lists of marked rows and of marked columns, and the test's own download.
+    assert cupy.queued.count("download") == 4

@@ -64,6 +64,11 @@ def build_parser() -> argparse.ArgumentParser:
     group.add_argument("photos", type=Path, help="a folder of images, which are varied as needed")
     group.add_argument("--images", type=int, default=10_000, dest="count", help="how many to sort")
 
+    cutouts = add("cutouts", "cutouts", "Measure the time and memory of `predict --cutouts` on one large photograph.")
+    cutouts.add_argument("--model", default="coeg-dino", help="a model's name, or a bundle")
+    cutouts.add_argument("--megapixels", type=float, nargs="+", default=[12, 100], dest="sizes", help="its sizes")
+    _add_repeats(cutouts, 3)
+
     ray = add("ray", "ray_worker", "Compare the throughput of a Ray worker with that of a plain process.")
     _add_bundle(ray)
     _add_groups(ray)

@@ -18,6 +18,13 @@ def opponent_colours(xp: Any, pixels: Array) -> Array:
     return xp.stack([(outer + green - 384) / 6, 0.7 * (first - last), 0.8 * green - 0.4 * outer])
 
 
+def blend(first: Array, second: Array, share: Array) -> Array:
+    """Interpolate linearly, from `first` at a share of 0 to `second` at 1."""
+    result = (second - first) * share
+    result += first
+    return result
+
+
 def pad(xp: Any, planes: Array, radius: int) -> Array:
     """Repeat the outermost values of the last two axes `radius` times."""
     rows = xp.concatenate([planes[..., :1, :]] * radius + [planes] + [planes[..., -1:, :]] * radius, -2)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cosodrt.runtime.detail.neighbourhoods import extreme, opponent_colours, pad
+from cosodrt.runtime.detail.neighbourhoods import blend, extreme, opponent_colours, pad
 from cosodrt.runtime.protocols import Array, Device
 
 _LEAST_CONTRAST, _FULL_CONTRAST = 32, 64
@@ -58,8 +58,8 @@ def upscale(device: Device, saliency: Array, small: Array, large: Array) -> Arra
         rows, columns = all_rows.take(xp, cells // across), all_columns.take(xp, cells % across)
         window = rows.window[:, None] * saliency.shape[1] + columns.window
         model = _fit(xp, xp.take(saliency, window), _pixels_at(xp, small, window))
-        model = _blend(model[:, :, :1], model[:, :, 1:], columns.fractions)
-        model = _blend(model[:, :1], model[:, 1:], rows.fractions[:, None])
+        model = blend(model[:, :, :1], model[:, :, 1:], columns.fractions)
+        model = blend(model[:, :1], model[:, 1:], rows.fractions[:, None])
         place = rows.pixels[:, None] * large.shape[1] + columns.pixels
         levels = (model[:3] * opponent_colours(xp, _pixels_at(xp, large, place))).sum(0) + model[3]
         result.reshape(-1)[place] = xp.rint(xp.minimum(xp.maximum(levels, model[4]), model[5])).astype(np.uint8)
@@ -71,12 +71,6 @@ def _pixels_at(xp: Any, frame: Array, places: Array) -> Array:
     if frame.flags.c_contiguous:  # This way is several times faster.
         return xp.take(frame.reshape(-1, 3), places, 0)
     return frame[places // frame.shape[1], places % frame.shape[1]]
-
-
-def _blend(first: Array, second: Array, share: Array) -> Array:
-    result = (second - first) * share
-    result += first
-    return result
 
 
 def _window_mean(planes: Array) -> Array:
@@ -99,9 +93,9 @@ def _fit(xp: Any, saliency: Array, pixels: Array) -> Array:
     explained = (slopes * covariance).sum(0) / (_window_mean(xp.square(levels)) - xp.square(mean_level) + 1)
     gain = 1 + _SHARPENING * xp.square(explained)
     # Without colour to go by, the fit is the pixel's own level, and not the window's mean, which would blur the map.
-    centre = _blend(own, mean_level, variance / (variance + _NOISE_VARIANCE))
+    centre = blend(own, mean_level, variance / (variance + _NOISE_VARIANCE))
     offset = 127.5 + gain * (centre - (slopes * mean_colour).sum(0) - 127.5)
     lowest, highest = extreme(xp.minimum, levels, 3), extreme(xp.maximum, levels, 3)
     freedom = ((highest - lowest - _LEAST_CONTRAST) / (_FULL_CONTRAST - _LEAST_CONTRAST)).clip(0, 1)
-    bounds = _blend(own, lowest, freedom), _blend(own, highest, freedom)
+    bounds = blend(own, lowest, freedom), blend(own, highest, freedom)
     return xp.concatenate([gain * slopes, xp.stack([offset, *bounds])])
