@@ -93,7 +93,7 @@ def test_a_miss_exits_with_1_even_if_the_stored_outputs_come_from_the_faulty_gra
 
 def test_blank_and_identical_images_pass(cli, dino_bundle, tmp_path):
     for name in "ab":
-        Image.fromarray(np.zeros((3, 500, 3), np.uint8)).save(tmp_path / f"{name}.png")
+        Image.fromarray(np.zeros((3, 300, 3), np.uint8)).save(tmp_path / f"{name}.png")
     run = cli("verify", dino_bundle.folder, tmp_path, "--crf")
     assert run.returncode == 0 and "map after the CRF" in run.stdout, run.stdout
 
