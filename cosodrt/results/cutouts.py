@@ -13,6 +13,7 @@ from cosodrt.runtime.devices.cpu import CpuDevice
 _PIXELS_IN_A_RAMP = 2.5
 """In a network's own map, an edge rises from 0 to 255 over about this many pixels."""
 _LEAST_SIDE = 256
+"""However soft a map is, it is not taken to come from one whose longer side was less than this."""
 _LEAST_ENLARGEMENT = 1.5
 _GHOST_MARGIN = 48
 """A part is a ghost if its highest level is this far below the highest in the map."""

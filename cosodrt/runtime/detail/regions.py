@@ -18,6 +18,7 @@ _REACH = 3
 _RESISTANCE = {1: 0.002, 2: 0.003, 4: 0.003, 8: 0.0053, 16: 0.0077}
 """For each distance over which values diffuse, how strongly the squared colour steps along the way hold them back."""
 _FLOW = 0.45
+"""The share of their difference that two pixels exchange when nothing holds them back."""
 _MOST_CHANGE = 16.0
 """A pixel's odds change by this factor at most, so thin parts that the network is sure of stay on their side."""
 _HALF_TRUSTED = 0.005
@@ -25,6 +26,7 @@ _HALF_TRUSTED = 0.005
 _FAINTEST, _CLEAR = 16, 48
 """A pixel is corrected if a level within `_REACH` is above the first of these, and fully from the second."""
 _PROBABILITY_MARGIN = 0.01
+"""This keeps the odds finite."""
 
 
 def corrected(device: Device, saliency: Array, pixels: Array) -> Array:
@@ -54,6 +56,7 @@ def _corrected_box(xp: Any, saliency: Array, pixels: Array) -> Array:
     odds = (prior + _PROBABILITY_MARGIN) / (1 + _PROBABILITY_MARGIN - prior)
 
     def scaled(factor: Array | float) -> Array:
+        """Return the probabilities whose odds are so many times the prior's."""
         return 1 + _PROBABILITY_MARGIN - (1 + 2 * _PROBABILITY_MARGIN) / (1 + odds * factor)
 
     lead, explained = _fit_colour_model(xp, colours, prior)
