@@ -114,7 +114,7 @@ def test_an_fp32_file_can_run_in_fp16(tmp_path):
 
 
 def test_our_own_file_gives_the_maps_and_the_presence_of_its_bundle(tiny_file, tiny, cups):
-    found, expected = cosodrt.load(tiny_file, device="cpu").predict(cups), tiny.predict(cups)
+    found, expected = cosodrt.load(tiny_file, device="cpu").predict(cups), tiny.with_detail("off").predict(cups)
     assert max(np.abs(one.astype(int) - other).max() for one, other in zip(found, expected, strict=True)) <= 1
     np.testing.assert_allclose(found.presence, expected.presence, atol=0.01)
 

@@ -1,5 +1,7 @@
 """The default model's bundle for a CPU, whose large products are in integers."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import onnx
 import pytest
@@ -7,7 +9,7 @@ import pytest
 import cosodrt
 from cosodrt.errors import InputError, NumericalError
 from cosodrt.export import integers
-from cosodrt.loading import cached_bundle
+from cosodrt.loading import cached_bundle, named_precision
 from cosodrt.models.recipe import Recipe
 from tests.export.graphs import operators
 
@@ -39,6 +41,16 @@ def test_an_image_does_not_depend_on_its_neighbours_or_on_the_threads(quantised,
     neighbours = [np.full_like(cups[0], 255), *cups[::-1]]
     expected, found = alone.predict(cups, state=state), together.predict(neighbours, state=state)[:0:-1]
     assert max(np.abs(one.astype(int) - other).max() for one, other in zip(expected, found, strict=True)) <= 1
+
+
+def test_a_gpu_gets_fp16_and_refuses_the_integers_of_a_cpu(quantised, monkeypatch):
+    model = Recipe.choose("coeg-dino").model
+    assert named_precision(model, None, on_gpu=True) == "fp16"
+    with pytest.raises(InputError, match=r"expected fp16 or fp32 for coeg-dino on a GPU.*calibrate"):
+        named_precision(model, "int8", on_gpu=True)
+    monkeypatch.setattr("cosodrt.loading.open_device", lambda _: SimpleNamespace(gpu=0))
+    with pytest.raises(InputError, match=r"runs only on the CPU\. Use --device cpu"):
+        cosodrt.load(quantised.folder, device="cpu")
 
 
 def test_a_network_that_loses_too_much_is_rejected(tiny_bundle, tmp_path, monkeypatch):
