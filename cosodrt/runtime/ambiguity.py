@@ -31,7 +31,7 @@ def limits_of(settings: Grouping) -> Limits:
     its salient descriptors, whose likeness says little, and so is not tested.
     """
     limits = Limits(share=0.42, fewest=1, energy=0.9, lean=1 / 3, likeness=-2.0)
-    return limits._replace(fewest=2, likeness=0.27) if settings.parts else limits
+    return limits._replace(fewest=2, likeness=0.3) if settings.parts else limits
 
 
 def terms_of(xp: Any, own: Array, other: Array, votes: Array) -> Array:

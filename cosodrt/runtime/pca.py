@@ -16,7 +16,7 @@ from cosodrt.runtime.protocols import Array, Axis, Chunks
 
 AGREEMENT_FLOOR = 1e-4
 """This is added to each descriptor's agreement with the group, so that saliency decides where nothing agrees."""
-AGREEMENT_RAMP = 0.25, 0.55
+AGREEMENT_RAMP = 0.35, 0.65
 """In a fit with parts, agreement rises from 0 to 1 between these cosines. Without parts, it is the squared cosine.
 
 The ramp gives a large neighbour with a faint likeness no weight, and all of the object itself the same weight.

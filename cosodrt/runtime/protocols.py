@@ -28,7 +28,7 @@ class Axis(NamedTuple):
     typical: Array
     """The `pca.similarity` that the group's own images reach."""
     ambiguous: Array
-    """Whether another object is about as common."""
+    """Whether the images have nothing in common, or another object is about as common."""
 
 
 class Runner(Protocol):

@@ -31,7 +31,7 @@ SPEC = ModelSpec(
     name="coeg-dino",
     assemble=_assemble,
     weights="a head from `cosodrt train coeg-dino`",
-    grouping=Grouping("head", centre=False, rounds=1, consensus=1, parts=16),
+    grouping=Grouping("head", centre=False, rounds=0, consensus=0, parts=16),
     backbone=DINOV2_S,
     head=HEADS / "group_head.safetensors",
     head_sha256="2e61e0f3d0eb69d081366a53d21bb42d49ce7dc63800ec5f592b9cc8af9c939e",
