@@ -149,7 +149,6 @@ def test_the_axis_turns_without_a_jump_as_the_small_object_fades():
         ([(0,), (0,), (2,), (3,)], True),
         ([(0,), (1,)], True),
         ([(0,)] * 4 + [(1,)] * 4, True),
-        ([(0, 1)] * 8, True),
         ([(0,)], False),
         ([(0, 1), (0, 2)], False),
         ([(0,)] * 6 + [(1,)] * 2, False),
@@ -191,6 +190,11 @@ def test_a_varied_object_in_every_image_beats_look_alikes_in_a_few():
     descriptors[:, 0] = unit_length(np, descriptors[:, 0] + 1.8 * directions[10:18, None])
     assert fit(descriptors, saliency, PLAIN).direction @ directions[1] > 0.9
     assert fit(descriptors, saliency, DINO).direction @ directions[0] > 0.8
+
+
+def test_of_two_objects_that_are_in_every_image_one_is_picked():
+    descriptors, saliency, directions = group(0, [(0, 1)] * 8, width=128)
+    assert (directions[:2] @ fit(descriptors, saliency, DINO).direction).max() > 0.9
 
 
 def test_one_image_has_an_axis():

@@ -56,6 +56,7 @@ def test_a_training_groups_axis_is_the_runtimes(seed, size):
     rows = F.normalize(objects[[0] * 11 + [1] * 5] + torch.randn(8, 16, 64, generator=generator), dim=2)
     members = rows[:size].numpy().reshape(size, 4, 4, 64), np.ones((size, 4, 4), np.float32)
     without_parts = pca.fit(np, lambda: [members], Grouping("head", centre=False, rounds=3, consensus=2)).direction
+    members[1].reshape(size, 16)[:, 11:] = 0  # For a fit with parts, an object in all images is as common as any.
     with_parts = pca.fit(np, lambda: [members], registry.find("coeg-dino").grouping).direction
     found = groups.group_axes(rows[None], (torch.arange(8) < size).float()[None, :, None].expand(1, 8, 16))[0]
     assert found.numpy() @ without_parts > 0.999
