@@ -7,10 +7,13 @@ from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from cosodrt.errors import InputError
 from cosodrt.runtime import pointers
+from cosodrt.runtime.detail.canvas import separate_things
 from cosodrt.runtime.detail.views import Picture
+from cosodrt.runtime.devices.cpu import downscale_frame
 from cosodrt.runtime.frames import Frame
 from cosodrt.runtime.originals import read_originals
 from cosodrt.runtime.pointing import Pointing
@@ -85,14 +88,15 @@ def fit_with_hints(
     pointing, pointed_at, seen = Pointing(stages), hints.pointed_at(), set()
     unwanted = _unwanted_axes(pipeline, pointing, hints.avoid, channel_order)
     with closing(Store(device)) as store:
-        described, unmasked = [], 0
+        described, unmasked, individual = [], 0, bool(pointed_at)
         for batch, encoded in pipeline.iter_encoded(frames, channel_order=channel_order, observer=observer):
             seen |= {frame.index for frame in batch}
             for frame in (frame for frame in batch if frame.index in pointed_at):
                 (picture,) = read_originals(pipeline.reader, channel_order == "bgr", [frame])
                 with device.working(), device.uploaded([picture.pixels]) as (pixels,):
                     picture = picture._replace(pixels=pixels)
-                    chunks = pointing.describe(picture, hints.mask_of(frame, picture, pointing))
+                    chunks = pointing.describe(picture, mask := hints.mask_of(frame, picture, pointing))
+                    individual &= separate_things(downscale_frame(mask, stages.method.size))[0] <= 1
                     described += [tuple(map(store.put, chunk)) for chunk in chunks]
             if rows := [row for row, frame in enumerate(batch) if frame.index not in pointed_at]:
                 with device.working():
@@ -119,4 +123,5 @@ def fit_with_hints(
             else:
                 axis = pointing.common_axis(store.descriptors, unwanted)
             directions = device.xp.stack([one.direction for one in unwanted]) if unwanted else None
-            return GroupState.of(axis, stages.method, len(seen), device, directions)
+            state = GroupState.of(axis, stages.method, len(seen), device, directions)
+    return replace(state, individual=individual)

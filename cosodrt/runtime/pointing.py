@@ -24,6 +24,7 @@ _ENLARGEMENTS = 1.5, 4.0
 """A masked object is described from crops of so many times its size, and from the whole picture."""
 _ENOUGH_TOKENS = 4
 """A view in which the object covers fewer tokens than this describes its surroundings more than the object."""
+_BALANCING_ROUNDS, _BALANCING_STEP, _TOLERATED_MISS = 6, 0.7, 0.1
 _BOX_ENLARGEMENT = 1.4
 _POINT_ZOOMS = 1, 2.5, 6
 _LEAST_SIDE = 0.4
@@ -72,8 +73,32 @@ class Pointing:
             coverage = self._coverage(mask[window.slices], encoded := self._encode(picture, window))
             if chunks and coverage.sum() < _ENOUGH_TOKENS:
                 break
-            chunks.append((encoded.descriptors, (coverage / (coverage.max() + 1e-6)) ** 2))
+            chunks.append((encoded.descriptors, self._balanced(encoded, coverage)))
         return chunks
+
+    def _balanced(self, encoded: Encoded, coverage: Array) -> Array:
+        """Return weights with which the model gives the mask back as well as it can.
+
+        A mask may hold unlike parts, such as a rider and a bicycle. An axis tends to follow one of them, so the parts
+        that the model misses get more weight in each round.
+        """
+        xp, weights, tried = self._xp, (coverage / (coverage.max() + 1e-6)) ** 2, []
+        for _ in range(_BALANCING_ROUNDS):
+            marks = self._coverage_along(encoded, self.axis_of([(encoded.descriptors, weights)].copy))
+            tried.append(
+                (float(xp.minimum(marks, coverage).sum() / (xp.maximum(marks, coverage).sum() + 1e-6)), weights)
+            )
+            missed = xp.maximum(1 - marks / (coverage + 1e-3), 0)
+            if (missed * coverage).sum() < _TOLERATED_MISS * coverage.sum():
+                break
+            weights = weights * (1 + _BALANCING_STEP * missed)
+        return max(tried, key=lambda attempt: attempt[0])[1]
+
+    def _coverage_along(self, encoded: Encoded, axis: Axis, unwanted: Sequence[Axis] = ()) -> Array:
+        """Return the N×h×w share of each token that the model marks, given an axis."""
+        assert encoded.saliency is not None
+        marks = self._stages.decode(encoded, axis, unwanted).map.astype(np.float32) / 255
+        return self._device.operations.resample(marks, encoded.saliency.shape[1:])
 
     def mask_in_box(self, picture: Picture, box: Window) -> np.ndarray:
         """Return the mask of the object that fills a box. If the model finds none, the box is the mask."""
@@ -118,9 +143,7 @@ class Pointing:
 
     def weights_along(self, encoded: Encoded, axis: Axis, unwanted: Sequence[Axis]) -> Array:
         """Return the weights of unmasked images' descriptors: what the model marks in them, given the masks' axis."""
-        assert encoded.saliency is not None
-        marks = self._stages.decode(encoded, axis, unwanted).map.astype(np.float32) / 255
-        return self._xp.maximum(self._device.operations.resample(marks, encoded.saliency.shape[1:]) - 0.25, 0) ** 2
+        return self._xp.maximum(self._coverage_along(encoded, axis, unwanted) - 0.25, 0) ** 2
 
     def salient_axes(self, encoded: Encoded) -> list[Axis]:
         """Return the axis of each image's own salient object."""

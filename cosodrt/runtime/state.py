@@ -36,6 +36,8 @@ class GroupState(msgspec.Struct, frozen=True, kw_only=True):
     centre: bytes | None
     unwanted: bytes | None = None
     """The axes of objects that must not be marked, one after another."""
+    individual: bool = False
+    """Whether one particular thing was pointed out. In a video, others of its kind are then left out."""
 
     def __repr__(self) -> str:
         return f"<GroupState of {self.images} images for {self.model}>"
@@ -98,7 +100,9 @@ class GroupState(msgspec.Struct, frozen=True, kw_only=True):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the state to a JSON file of a few kB, which appears whole or not at all."""
-        fields = {name: value for name, value in asdict(self).items() if name != "unwanted" or value is not None}
+        fields = {
+            name: value for name, value in asdict(self).items() if value or name not in ("unwanted", "individual")
+        }
         write_atomically(Path(path), msgspec.json.format(msgspec.json.encode(fields)) + b"\n")
 
     @classmethod

@@ -88,8 +88,9 @@ def stream(
     source = VideoSource.parse(source)
     if limit is not None and not (isinstance(limit, int) and limit >= 1):
         raise InputError(f"The limit is {limit!r}; expected 1 or more frames, or None.")
+    individuals = []
     if isinstance(state, GroupState | Mapping):
-        checked_states(state, pipeline.stages.method)
+        individuals = [one.individual for one in checked_states(state, pipeline.stages.method).values()]
         state = dict(state) if isinstance(state, Mapping) else state  # The tracker needs the same objects throughout.
     elif state is not None or pipeline.stages.method.grouping is not None:
         raise InputError(
@@ -98,7 +99,7 @@ def stream(
         )
 
     def frame_results() -> Generator[FrameResult, None, None]:
-        tracker = Tracker() if pipeline.stages.method.has_head and not independent else None
+        tracker = Tracker(individuals) if pipeline.stages.method.has_head and not independent else None
         with closing(Capture(source, live)) as capture:
             for index, time, frame in itertools.islice(capture.frames(stop), limit):
                 for found in list(pipeline.iter_predict([frame], state=state, tracker=tracker)):

@@ -12,6 +12,8 @@ from cosodrt.runtime.detail.windows import Window
 _MOST_PIXELS = 1 << 21
 _FEATHER = 0.06
 """A view's say rises from nothing to full over this share of its side, since it knows least about its border."""
+_GAP = 0.03
+"""Regions nearly touch if less than this share of the map's longer side lies between them."""
 _LOGITS = np.log((np.arange(256) + 0.25) / (255.25 - np.arange(256))).astype(np.float32)
 LOWEST_LOGIT = _LOGITS[0]
 
@@ -28,6 +30,16 @@ def map_of(logits: np.ndarray) -> np.ndarray:
 
 def resized(values: np.ndarray, size: Size) -> np.ndarray:
     return opencv().resize(values, size[::-1])
+
+
+def separate_things(saliency: np.ndarray) -> tuple[int, np.ndarray]:
+    """Return the number of things in a small uint8 map, and each pixel's thing, counted from 1.
+
+    Marked regions that nearly touch are parts of one thing, which includes a rim around them.
+    """
+    cv2, gap = opencv(), np.ones((2 * round(_GAP * max(saliency.shape) / 2) + 1,) * 2, np.uint8)
+    count, labels = cv2.connectedComponents(cv2.dilate((saliency > presence.MARKED_ABOVE).view(np.uint8), gap))
+    return count - 1, labels
 
 
 def _feather(window: Window, size: Size) -> np.ndarray:

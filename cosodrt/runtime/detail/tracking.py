@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from cosodrt.images import opencv
-from cosodrt.runtime.detail.canvas import Canvas, logits_of, map_of, resized
+from cosodrt.runtime.detail.canvas import Canvas, logits_of, map_of, resized, separate_things
 from cosodrt.runtime.detail.levels import Detail
 from cosodrt.runtime.detail.search import Search
 from cosodrt.runtime.detail.views import Picture, View
@@ -19,18 +20,28 @@ _CUT_LEVELS = 40
 """Where the moved frame before differs from this one by so many grey levels on average, it predicts nothing."""
 
 
+class _Motion(NamedTuple):
+    """What the frame before predicts for this one."""
+
+    map: np.ndarray
+    """An object's last map, moved along the optical flow."""
+    trust: np.ndarray
+    """How well the moved frame matches this one around each pixel, from 0 to 1."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class TrackingSettings:
-    inertia: float = 0.55
+    inertia: float = 0.4
     """The share of the expected map's logits that is added to a frame's own."""
-    surest_logit: float = 4
-    """The expected logits are limited to this, so that a frame which clearly disagrees always wins."""
-    newcomer_share: float = 0.8
-    """Away from the object, a token needs this share of the object's own cosine to be marked too."""
-    newcomer_doubt: float = 40
-    """Its logit falls by this much for each unit of that share that it lacks."""
-    reach: int = 5
-    """How far the object may grow beyond where it is expected, in pixels of the optical flow."""
+    lowest_logit: float = -1
+    highest_logit: float = 4
+    """The expected logits are limited to these, so that a frame which clearly disagrees wins, and limbs can move."""
+    look_alike_share: float = 0.95
+    """If one object was pointed out, another is marked too only if it has this share of that one's cosine."""
+    look_alike_doubt: float = 200
+    """Its logits fall by this much for each unit of that share that it lacks."""
+    loyalty: float = 0.1
+    """In that comparison, the cosine of an object that was expected counts this much more."""
 
 
 class _FollowingSearch(Search):
@@ -38,11 +49,10 @@ class _FollowingSearch(Search):
 
     tracking = TrackingSettings()
 
-    def __init__(self, whole: View, typical: float | None, level: Detail, moved: np.ndarray, trust: np.ndarray) -> None:
+    def __init__(self, whole: View, typical: float | None, level: Detail, is_one: bool, motion: _Motion) -> None:
         super().__init__(whole, typical, level)
-        self._whole, self._trust = whole, trust
-        self._expected = Canvas(self.frame, np.rint(moved * np.minimum(2 * trust, 1)).astype(np.uint8))
-        self._moved_logits = logits_of(moved).clip(-self.tracking.surest_logit, self.tracking.surest_logit)
+        self._whole, self._is_one, self._motion = whole, is_one, motion
+        self._expected = Canvas(self.frame, np.rint(motion.map * np.minimum(2 * motion.trust, 1)).astype(np.uint8))
 
     def _boxes(self) -> list[Window]:
         return [*self._expected.boxes(), *super()._boxes()]
@@ -50,54 +60,64 @@ class _FollowingSearch(Search):
     def _marks_so_far(self, view: View) -> np.ndarray:
         return np.maximum(super()._marks_so_far(view), resized(self._expected.part(view.window), view.map.shape))
 
-    def _newcomer_penalty(self) -> np.ndarray | float:
-        """Return what to take from the logits of look-alikes, as long as the object itself is still there."""
-        cv2, settings, whole = opencv(), self.tracking, self._whole
-        kept = np.minimum(self._expected.map, resized(self.canvas.map, _MOTION_SIZE))
-        own = View(whole.window, kept, whole.attention).similarity
-        if own <= 0 or not self._typical:
+    def _look_alike_penalty(self) -> np.ndarray | float:
+        """Return what to take from the logits of objects that resemble the pointed-out one less than the best does."""
+        marks, settings = resized(self.canvas.map, _MOTION_SIZE), self.tracking
+        count, labels = separate_things(marks)
+        if count < 2:
             return 0
-        still_there = min(1, 2 * np.count_nonzero(kept > 127) / (np.count_nonzero(self._expected.map > 127) + 1))
-        near = cv2.blur(cv2.dilate(self._expected.map, np.ones((2 * settings.reach + 1,) * 2, np.uint8)), (5, 5))
-        lack = resized((settings.newcomer_share - whole.attention / own).clip(0), _MOTION_SIZE)
-        return still_there * settings.newcomer_doubt * lack * (1 - near / np.float32(255))
+        things = [marks * (labels == number) for number in range(1, count + 1)]
+        cosines = np.array([View(self._whole.window, thing, self._whole.attention).similarity for thing in things])
+        expected = np.array([self._expected.map[thing > 0].mean() / 255 for thing in things])
+        scores = cosines * (1 + settings.loyalty * expected)
+        lack = (settings.look_alike_share - scores / (scores.max() + 1e-6)).clip(0)
+        return np.append(0, settings.look_alike_doubt * lack).astype(np.float32)[labels]
 
     def rounds(self) -> Iterator[list[Window]]:
         yield from super().rounds()
-        lean = self.tracking.inertia * self._trust * self._moved_logits - self._newcomer_penalty()
+        settings = self.tracking
+        expected = logits_of(self._motion.map).clip(settings.lowest_logit, settings.highest_logit)
+        lean = settings.inertia * self._motion.trust * expected - (self._look_alike_penalty() if self._is_one else 0)
         self.canvas.map = map_of(logits_of(self.canvas.map) + resized(lean, self.canvas.map.shape))
 
 
 class Tracker:
-    """Remembers one frame of one video, so that its memory does not grow."""
+    """Remembers one frame of one video, so that its memory does not grow.
 
-    def __init__(self) -> None:
+    Args:
+        individuals: For each object, whether one particular thing is meant, and not all of its kind.
+    """
+
+    def __init__(self, individuals: Sequence[bool]) -> None:
         cv2 = opencv()
+        self._individuals = individuals
         self._flow = cv2.DISOpticalFlow_create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
         self._places = np.indices(_MOTION_SIZE, np.float32)[::-1].transpose(1, 2, 0)
         self._grey: np.ndarray | None = None
         self._searches: list[Search] = []
 
-    def searches(
-        self, device: Device, picture: Picture, wholes: Sequence[View], typicals: Sequence[float | None], level: Detail
-    ) -> list[Search]:
-        """Return the next frame's search for each object. They must be run before this is called again."""
-        cv2 = opencv()
-        small = device.download(device.operations.downscale([picture.pixels], _MOTION_SIZE, picture.bgr))[0]
-        before, self._grey = self._grey, cv2.cvtColor(small, cv2.COLOR_RGB2GRAY)
+    def _motions(self, grey: np.ndarray) -> list[_Motion]:
+        """Move each object's last map along the optical flow to the frame with these grey levels."""
+        cv2, before, self._grey = opencv(), self._grey, grey
         if before is None:
-            self._searches = [Search(whole, typical, level) for whole, typical in zip(wholes, typicals, strict=True)]
-            return self._searches
-
-        origins = self._places + self._flow.calc(self._grey, before, None)
+            return [_Motion(np.zeros_like(grey), np.zeros(_MOTION_SIZE, np.float32)) for _ in self._individuals]
+        origins = self._places + self._flow.calc(grey, before, None)
 
         def moved(values: np.ndarray) -> np.ndarray:
             return cv2.remap(values, origins, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
 
-        change = cv2.blur(cv2.absdiff(moved(before), self._grey), (15, 15))
+        change = cv2.blur(cv2.absdiff(moved(before), grey), (15, 15))
         trust = (1 - change / np.float32(_CUT_LEVELS)).clip(0)
+        return [_Motion(moved(resized(last.canvas.map, _MOTION_SIZE)), trust) for last in self._searches]
+
+    def searches(
+        self, device: Device, picture: Picture, wholes: Sequence[View], typicals: Sequence[float | None], level: Detail
+    ) -> list[Search]:
+        """Return the next frame's search for each object. They must be run before this is called again."""
+        small = device.download(device.operations.downscale([picture.pixels], _MOTION_SIZE, picture.bgr))[0]
+        motions = self._motions(opencv().cvtColor(small, opencv().COLOR_RGB2GRAY))
         self._searches = [
-            _FollowingSearch(whole, typical, level, moved(resized(last.canvas.map, _MOTION_SIZE)), trust)
-            for whole, typical, last in zip(wholes, typicals, self._searches, strict=True)
+            _FollowingSearch(whole, typical, level, is_one, motion)
+            for whole, typical, is_one, motion in zip(wholes, typicals, self._individuals, motions, strict=True)
         ]
         return self._searches
