@@ -142,11 +142,6 @@ def _started(predictions: Iterator[Prediction]) -> Iterator[Prediction]:
     return itertools.chain(iter([next(predictions)]), predictions)
 
 
-def _rereadable(file: Path) -> images.ImageSource:
-    """Read a pipe into memory, because a second look at its image would otherwise wait for more."""
-    return images.EncodedImage(file.read_bytes(), str(file)) if file.is_fifo() else file
-
-
 def run_task(
     pipeline: Pipeline, task: Task, advance: Callable[[float], None] = lambda _: None
 ) -> tuple[GroupReport, TaskWriter]:
@@ -165,8 +160,7 @@ def run_task(
     if renamed := [name for name, file in zip(names, files, strict=True) if name != f"{file.stem}.png"]:
         report.warnings.append(f"Some images share a name, so their maps keep the extension: {', '.join(renamed)}.")
     try:
-        frames = list(map(_rereadable, files)) if task.reads_a_pipe else files
-        predictions = pipeline.iter_predict(frames, state=task.state, priors=task.priors, observer=observer)
+        predictions = pipeline.iter_predict(files, state=task.state, priors=task.priors, observer=observer)
         # The writer opens after the first map, so a group that fails before then leaves earlier results as they are.
         jobs = _write_on_threads(writers, task, _started(predictions), bit_depth)
         with writers, closing(jobs):

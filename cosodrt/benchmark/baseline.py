@@ -52,4 +52,6 @@ def baseline_of(pipeline: Pipeline, recipe: Recipe) -> Iterator[Pipeline]:
     runners = torch_runners(recipe.assemble(), device, pipeline.stages.device.gpu)
     with ProcessPoolExecutor(cores(), multiprocessing.get_context("spawn")) as workers:
         device.operations = _OnEveryCore(workers)
-        yield Pipeline(Stages(method, runners, device), "pytorch+libraries", "fp32", pipeline.max_batch)
+        yield Pipeline(
+            Stages(method, runners, device), "pytorch+libraries", "fp32", pipeline.max_batch, detail=pipeline.detail
+        )

@@ -7,7 +7,7 @@ from typing import Any
 
 from cosodrt.runtime.pipeline import Pipeline, predict_quietly
 from cosodrt.runtime.stages import Stages
-from cosodrt.runtime.state import GroupState
+from cosodrt.runtime.targets import States
 
 _OPERATIONS = {
     "downscale": "downscale",
@@ -30,9 +30,9 @@ class _Replacing:
 
 
 def breakdown(
-    pipeline: Pipeline, frames: Collection[object], runs: int, state: GroupState | None = None
+    pipeline: Pipeline, frames: Collection[object], runs: int, state: States | None = None
 ) -> dict[str, float]:
-    """Return the mean milliseconds in each network and step. `other` is the array code and copies between them."""
+    """Return the mean milliseconds in each network and step. `other` is all between them, such as tracing edges."""
     stages, seconds = pipeline.stages, collections.defaultdict[str, float](float)
 
     def timed(label: str, function: Callable[..., Any]) -> Callable[..., Any]:

@@ -28,7 +28,7 @@ from cosodrt.runtime.devices.cpu import downscale_frame
 from cosodrt.runtime.devices.cuda.device import CudaDevice
 from cosodrt.runtime.pipeline import Pipeline, predict_quietly
 from cosodrt.runtime.protocols import Device
-from cosodrt.runtime.state import GroupState
+from cosodrt.runtime.targets import States
 from cosodrt.system.resources import cores
 
 SPANS = ("device", "host", "files")
@@ -44,7 +44,7 @@ class Workload:
     photos: Sequence[np.ndarray]
     group: int
     frame: Size
-    state: GroupState | None = None
+    state: States | None = None
     """With a state, the frames are marked without a fit."""
 
     def frames(self) -> list[np.ndarray]:
@@ -59,6 +59,7 @@ class Timing:
     model: str
     backend: str
     precision: str
+    detail: str
     span: str
     group: int
     frame: Size
@@ -101,7 +102,7 @@ def gpu_megabytes(device: Device) -> float:
 
 @contextmanager
 def _files_call(
-    pipeline: Pipeline, frames: Sequence[np.ndarray], groups: int, state: GroupState | None
+    pipeline: Pipeline, frames: Sequence[np.ndarray], groups: int, state: States | None
 ) -> Iterator[Callable[[], object]]:
     with tempfile.TemporaryDirectory() as folder:
         files = tuple(Path(folder, f"{index}.jpg") for index in range(len(frames)))
@@ -161,7 +162,8 @@ def measure(
         median, p99 = (1000 * np.percentile(times, (50, 99))).tolist()
         yield Timing(
             pipeline.model,
-            *(pipeline.backend, pipeline.precision, span, workload.group, workload.frame, len(times), median, p99),
+            *(pipeline.backend, pipeline.precision, pipeline.detail),
+            *(span, workload.group, workload.frame, len(times), median, p99),
             images_per_second=1000 * workload.group / median,
             host_peak_mb=peak_megabytes(),
             gpu_mb=None if device.gpu is None else gpu_megabytes(device) - idle_gpu_mb,

@@ -1,6 +1,7 @@
 """The `cosodrt bench` command."""
 
 import dataclasses
+import itertools
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -19,6 +20,7 @@ _FEWEST_TO_FIT = 5
 _HEADER = (
     "model",
     "back end",
+    "detail",
     "span",
     "group",
     "frame",
@@ -35,9 +37,8 @@ _HEADER = (
 
 def _row(timing: "Timing") -> list[str]:
     return [
-        *map(
-            str, (timing.model, timing.backend, timing.span, timing.group, "{}x{}".format(*timing.frame), timing.runs)
-        ),
+        *(timing.model, timing.backend, timing.detail, timing.span),
+        *map(str, (timing.group, "{}x{}".format(*timing.frame), timing.runs)),
         *(f"{value:.2f}" for value in (timing.median_ms, timing.p99_ms, timing.images_per_second)),
         *("" if value is None else f"{value:.0f}" for value in (timing.host_peak_mb, timing.gpu_mb, timing.graphs)),
         ", ".join(f"{name} {value:.2f}" for name, value in (timing.stages_ms or {}).items()),
@@ -83,6 +84,10 @@ def bench(
             help="The back ends to time: auto, tensorrt, onnxruntime or torch.",
             rich_help_panel=Panel.HARDWARE,
         ),
+    ] = "auto",
+    detail: Annotated[
+        str,
+        Option(metavar="LEVEL,...", help="The levels of detail to time: off, auto or high.", rich_help_panel=_CASES),
     ] = "auto",
     groups: Annotated[
         str, Option(metavar="N,...", help="The numbers of images in a group.", rich_help_panel=_CASES)
@@ -135,6 +140,7 @@ def bench(
     from cosodrt.models import registry
     from cosodrt.models.recipe import Recipe
     from cosodrt.runtime.backends.registry import select
+    from cosodrt.runtime.detail.levels import choose_detail
     from cosodrt.runtime.devices.selection import open_device
     from cosodrt.runtime.pipeline import QUIET
 
@@ -155,9 +161,12 @@ def bench(
     def measure(pipeline: "Pipeline", spans: list[str], idle: float) -> None:
         state = pipeline.fit(photos, observer=QUIET) if with_state else None
         workloads = [timing.Workload(photos, count, size, state) for count in counts for size in sizes]
-        for together in [workloads] if in_turn else [[work] for work in workloads]:
-            for span in spans:
-                timings.extend(timing.measure(pipeline, together, span, seconds, idle))
+        method = pipeline.stages.method
+        levels = [choose_detail(level, method) for level in detail.split(",")] if method.has_head else [pipeline.detail]
+        for level, together, span in itertools.product(
+            levels, [workloads] if in_turn else [[work] for work in workloads], spans
+        ):
+            timings.extend(timing.measure(pipeline.with_detail(level), together, span, seconds, idle))
 
     def recipe_of(pipeline: "Pipeline") -> Recipe:
         if model is None or model in registry.MODELS:
@@ -170,7 +179,9 @@ def bench(
         return pipeline
 
     theirs = _peer_loading(peer, loading, backend.split(","), max(counts)) if peer else None
-    ours = dataclasses.replace(loading, model=model, map_output=None if peer else loading.map_output)
+    ours = dataclasses.replace(
+        loading, model=model, map_output=None if peer else loading.map_output, detail=detail.split(",")[-1]
+    )
     recipe, peers = None, []
     for name in backend.split(","):
         device = open_device(select(name, loading.device)[1])

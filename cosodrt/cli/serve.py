@@ -84,6 +84,7 @@ def serve(
     ] = "auto",
     ranking: options.Ranking = None,
     crf: options.Crf = None,
+    detail: options.Detail = "auto",
     max_batch: options.MaxBatch = None,
     threads: Annotated[
         int | None,
@@ -111,6 +112,7 @@ def serve(
         "device": device,
         "ranking": ranking,
         "crf": crf,
+        "detail": detail,
         "max_batch": max_batch,
         "threads": threads,
         "bit_depth": bit_depth,

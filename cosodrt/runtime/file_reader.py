@@ -3,6 +3,8 @@
 import functools
 import os
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -22,6 +24,14 @@ _DECODERS = 16
 def _pool(process: int, threads: int) -> ThreadPoolExecutor:
     """Return this process's pool of threads. A forked child needs its own, as it has none of its parent's threads."""
     return ThreadPoolExecutor(threads, "cosodrt-decode")
+
+
+def rereadable(source: images.ImageSource) -> images.ImageSource:
+    """Read a pipe into memory, because a second look at its image would otherwise wait for more."""
+    with suppress(OSError):  # Decoding reports a file that cannot be read.
+        if not isinstance(source, images.EncodedImage) and Path(source).is_fifo():
+            return images.EncodedImage(Path(source).read_bytes(), os.fspath(source))
+    return source
 
 
 class FileReader:

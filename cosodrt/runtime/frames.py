@@ -15,7 +15,7 @@ from cosodrt import images
 from cosodrt.errors import InputError
 from cosodrt.images import Size
 from cosodrt.runtime.devices.cpu import downscale_frame
-from cosodrt.runtime.file_reader import FILE_TYPES, FileReader
+from cosodrt.runtime.file_reader import FILE_TYPES, FileReader, rereadable
 from cosodrt.runtime.protocols import Array, Device
 
 MAX_GROUP = 100_000
@@ -180,7 +180,8 @@ def read_frames(
         for index, given in enumerate(frames):
             check_group_size(index + 1)
             if isinstance(given, FILE_TYPES):
-                waiting.append(_Decoding(index, given, reader.submit(given)))
+                source = rereadable(given)
+                waiting.append(_Decoding(index, source, reader.submit(source)))
             elif isinstance(given, Image.Image):
                 waiting.append(_from_pillow(index, given, reader))
             else:

@@ -1,5 +1,6 @@
 """The pipeline, which takes a caller's frames through the stages in batches, and returns their maps."""
 
+import copy
 import functools
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
@@ -65,8 +66,10 @@ class Pipeline:
         return twin
 
     def with_detail(self, detail: Detail) -> "Pipeline":
-        """Return a pipeline that shares these networks, and has another level of detail."""
-        return Pipeline(self.stages, self.backend, self.precision, self.max_batch, self.reader, detail)
+        """Return a pipeline that shares these networks and their CUDA graphs, and has another level of detail."""
+        twin = copy.copy(self)
+        twin.detail, twin._delivery = detail, Delivery(self.stages, self.max_batch, detail)
+        return twin
 
     def summary(self) -> dict[str, object]:
         """Return the model, size, back end, device, precision and level of detail, for JSON."""
@@ -333,6 +336,6 @@ class Pipeline:
             self.stages.check_finite([frame.name for frame in batch], flags)
 
 
-def predict_quietly(pipeline: Pipeline, frames: Iterable[object], state: GroupState | None = None) -> list[Prediction]:
+def predict_quietly(pipeline: Pipeline, frames: Iterable[object], state: States | None = None) -> list[Prediction]:
     """Predict without warning that the group is ambiguous or has one image, for callers that run it many times."""
     return list(pipeline.iter_predict(frames, state=state, observer=QUIET))

@@ -15,6 +15,7 @@ from cosodrt.engines.builder import check_batch
 from cosodrt.errors import InputError
 from cosodrt.io.files import atomic_folder
 from cosodrt.runtime.backends import registry as backends
+from cosodrt.runtime.detail.levels import choose_detail
 from cosodrt.runtime.devices import selection
 from cosodrt.serving.triton_model import BUNDLE, INPUT, MAX_BYTES, OUTPUT, SETTINGS
 
@@ -85,6 +86,7 @@ class Deployment:
             backends.select(self.settings["backend"], "cpu")
         if (max_batch := self.settings.get("max_batch")) is not None:
             check_batch(max_batch, self.bundle.manifest.size)
+        choose_detail(self.settings.get("detail", "auto"), self.bundle.manifest)
         self.refinement()
 
     def refinement(self) -> Refinement:

@@ -9,6 +9,7 @@ import cosodrt
 from cosodrt import masks
 from cosodrt.errors import DeviceError
 from tests.backends import GPU_BACKENDS, require_backend
+from tests.runtime.gpu_checks import check_hints_and_second_look
 
 pytestmark = pytest.mark.gpu
 
@@ -43,6 +44,12 @@ def test_gpu_frames_give_gpu_maps_that_a_later_call_leaves_alone(pipelines, cups
     for found, expected in zip(maps, gpu.predict(cups), strict=True):
         assert isinstance(found, cupy.ndarray)
         assert np.abs(found.get().astype(int) - expected).max() <= 1
+
+
+def test_hints_and_the_second_look_match_the_cpus(backend, dino_bundle, dino, cups):
+    import cupy
+
+    check_hints_and_second_look(cupy, cosodrt.load(dino_bundle.folder, backend=backend, device="cuda"), dino, cups)
 
 
 def test_padding_and_replays_change_no_map(dino_bundle, dino, cups):

@@ -24,6 +24,7 @@ from cosodrt.runtime.stages import Stages
 from tests.export.graphs import parse
 from tests.export.group_models import PEER, frames_of, saved
 from tests.runtime.emulation import EmulatedDevice
+from tests.runtime.gpu_checks import check_hints_and_second_look
 
 pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="running the kernels on the CPU needs g++")
 
@@ -87,6 +88,10 @@ def steady_call(cupy, pipeline, frames):
 def assert_close(found, expected):
     assert len(found) == len(expected) and np.ptp(expected) > 100
     assert np.abs(np.array(found, int) - expected).max() <= 1
+
+
+def test_hints_and_the_second_look_match_the_cpus(cupy, on_stand_in, tiny, tiny_bundle, cups):
+    check_hints_and_second_look(cupy, on_stand_in(tiny, tiny_bundle, 4).with_detail("auto"), tiny, cups)
 
 
 def test_a_steady_call_is_one_graph_between_the_two_resizes(cupy, on_stand_in, tiny, tiny_bundle, frames):

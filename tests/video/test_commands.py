@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 
 from cosodrt import GroupState, results, sample
+from tests.scenes import CAT_BOX
 
 
 @pytest.fixture
@@ -45,6 +46,36 @@ def test_fit_then_stream(cli, model, clip, cup_mask, read_clip, tmp_path):
     assert lines[0]["presence"] > 0.5 > lines[2]["presence"]
     assert all(Image.open(line["map"]).size == (line["width"], line["height"]) for line in lines)
     assert len(read_clip(tmp_path / "out.mp4")) == 3
+
+
+def test_two_pointed_out_objects_are_streamed_by_name(cli, model, clip, read_clip, tmp_path):
+    photo, cup, cat = sample.IMAGES / "cat.jpg", tmp_path / "cup.json", tmp_path / "cät.json"
+    assert cli("fit", photo, "--mask", sample.MASKS, "-o", cup, *model).returncode == 0
+    assert cli("fit", photo, "--box", ",".join(map(str, CAT_BOX)), "-o", cat, *model).returncode == 0
+    outputs = "-o", tmp_path / "maps", "--overlay", tmp_path / "out.mp4"
+    done = cli("stream", clip, "--state", cup, "--state", cat, "--limit", 2, "--detail", "off", *outputs, *model)
+    lines = list(map(json.loads, done.stdout.splitlines()))
+    assert [(line["index"], line["name"]) for line in lines] == [(0, "cup"), (0, "cät"), (1, "cup"), (1, "cät")]
+    assert lines[1]["objects"][0]["box"] == lines[1]["box"] == pytest.approx(CAT_BOX, abs=12)
+    assert lines[3]["map"] == str(tmp_path / "maps/cät/000001.png")
+    assert len(read_clip(tmp_path / "out.mp4")) == 2
+    assert "Marked 2 frames." in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("--mask", sample.MASKS / "gravel.png"), "gravel.png has 300×400 pixels; expected 400×300"),
+        (("--mask", sample.IMAGES.parent), "no mask with the name of a photograph"),
+        (("--point", "500,20"), "cat.jpg, which has 400×300 pixels"),
+        (("--box", "1,2,3"), "expected LEFT,TOP,RIGHT,BOTTOM"),
+        (("--box", "1,2,3,4", "--point", "1,2"), "--box and --point"),
+    ],
+)
+def test_fit_refuses_a_bad_hint(cli, tiny_bundle, tmp_path, arguments, message):
+    done = cli("fit", sample.IMAGES / "cat.jpg", "-o", tmp_path / "cup.json", "--model", tiny_bundle.folder, *arguments)
+    assert done.returncode == 1 and message in done.stderr
+    assert not (tmp_path / "cup.json").exists()
 
 
 def test_fit_replaces_only_a_state(cli, tmp_path):

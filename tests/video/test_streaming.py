@@ -23,7 +23,12 @@ def test_the_fitted_object_is_followed_through_a_clip(dino, state, clip, cup_mas
         assert found.presence > 0.5
     assert grey.box is None
     assert grey.presence < 0.5
-    np.testing.assert_array_equal(cup.map, dino.predict([cup.frame], state=state)[0])
+    assert [len(one.objects) for one in (cup, grey)] == [1, 0]
+
+
+def test_independent_frames_are_marked_as_photographs_are(tiny, state, clip):
+    for marked in video.stream(tiny, clip, state, independent=True):
+        np.testing.assert_array_equal(marked.map, tiny.predict([marked.frame], state=state)[0])
 
 
 def test_a_limit_or_a_stop_ends_the_stream_and_its_thread(dino, state, clip):

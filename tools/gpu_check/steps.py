@@ -109,7 +109,8 @@ def _bench_steps(space: Workspace) -> Iterator[Step]:
     fastest = "--spans", "device" if on_gpu else "host"
     cases = {
         _DEFAULT: [
-            ("--groups", "2,20", "--frames", "256,375x500"),
+            ("--groups", "2,20", "--frames", "256,375x500", "--detail", "off"),
+            ("--frames", "375x500,1080x1920", "--detail", "auto,high", *fastest, "--no-baseline"),
             ("--groups", "2,5,11,20", "--in-turn", *fastest, "--no-baseline"),
             ("--groups", "1", "--with-state", *fastest, "--no-baseline"),
         ],
