@@ -44,5 +44,5 @@ def make_exclusive(xp: Any, maps: Sequence[Array]) -> None:
             later_wins = later > earlier
             # Two maps add up to 254 at most, so even interpolating them cannot round both to 128.
             lower = xp.minimum(xp.minimum(earlier, later), 254 - xp.minimum(xp.maximum(earlier, later), 254))
-            xp.copyto(earlier, lower, where=later_wins)
-            xp.copyto(later, lower, where=~later_wins)
+            earlier[...] = xp.where(later_wins, lower, earlier)
+            later[...] = xp.where(later_wins, later, lower)

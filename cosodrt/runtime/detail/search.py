@@ -28,6 +28,13 @@ class SearchSettings:
     tile_shape: float = 1.4
     """The ratio of the sides of those tiles."""
     most_tiles: int = 24
+    """The most of those tiles. In a frame that would need more, they are longer."""
+    tile_side: float = 0.36
+    """The side of the tiles that `high` searches, as a share of the side of the view that they divide."""
+    large_frame: float = 8
+    """With `auto`, a frame of so many times the networks' area is searched in parts if the whole shows nothing."""
+    part_side: float = 0.58
+    """The side of those two to four square parts, as a share of the frame's longer side."""
     enlargement: float = 1.5
     """A window around a marked region has this many times its height and width."""
     least_side: float = 0.7
@@ -35,19 +42,22 @@ class SearchSettings:
     least_zoom: float = 2.0
     """A marked region is looked at again if its window has less than one part in this many of its last view's area."""
     most_regions: int = 3
-    search_side: float = 0.4
+    """The most marked regions that are looked at again in one round."""
+    search_side: float = 0.42
     """The side of a window around a peak of the attention, as a share of the side of the view that has the peak."""
     least_search_side: float = 0.9
     """No such window's side is less than this share of the networks'."""
-    most_peaks: int = 4
+    most_peaks: int = 3
     """The most peaks in the first round. A frame that holds few windows gets fewer, and later rounds half as many."""
     first_peak: float = 0.1
     """The least closeness of a peak that is looked at in the first round, while nothing convincing has been found."""
-    later_peak: float = 0.35
+    later_peak: float = 0.2
     """The same in later rounds."""
     further_peak: float = 0.7
     """The same once something has been found."""
-    convincing: float = 0.8
+    small_share: float = 0.02
+    """Once marks cover more than this share of the frame and are convincing, only `high` looks at further peaks."""
+    convincing: float = 0.7
     """The closeness from which marks are convincing."""
     most_rounds: int = 3
 
@@ -57,13 +67,16 @@ class SearchSettings:
     kept_weight: float = 0.45
     """The weight that the wider view keeps, if the object covered enough of its tokens."""
     enough_tokens: float = 12
-    new_closeness: float = 0.65
+    """That is so many tokens. With fewer, the weight falls in proportion."""
+    new_closeness: float = 0.58
     """The closeness that marks need, if the wider view did not have them."""
     known_closeness: float = 0.35
     """The closeness that marks need, if it did."""
     share_of_best: float = 0.8
     """New marks also need this share of the closeness of the frame's best marks."""
-    doubt: float = 60
+    nearly: float = 0.25
+    """Marks that lack less closeness than this get a crop of their own."""
+    doubt: float = 150
     """The logits of a view fall by this much for each unit of closeness that it lacks."""
 
 
@@ -87,6 +100,8 @@ class Search:
         self._scouts = [whole]
         """The views in whose attention the peaks are sought."""
         self._seen: list[View] = []
+        self._doubtful: list[Window] = []
+        """The boxes of the last round's best marks, if they were not quite believed. A better crop may settle it."""
         self.closeness = self._closeness(whole)
         """The closeness of the best marks that are believed."""
 
@@ -105,22 +120,41 @@ class Search:
             self._scouts = self._seen
             self._fuse(self._seen, min(settings.kept_weight, 1 / elongation))
         if self._level == "high" and self._typical:
-            area = max(self._scouts[0].window.area * settings.search_side**2, max(self.frame) ** 2 / 24**2)
-            side = max(round(math.sqrt(area)), *self._networks)
+            side = round(settings.tile_side * math.sqrt(self._scouts[0].window.area))
+            side = max(side, *self._networks)
             yield windows.tiles(self.frame, (side, side))
             self._scouts = [*self._scouts, *self._seen]
+        elif self._is_lost_in_a_large_frame():
+            side = round(settings.part_side * max(self.frame))
+            yield windows.tiles(self.frame, (side, side))
+            self._scouts = self._seen
         most_peaks = min(settings.most_peaks, math.ceil(math.prod(self.frame) / (2 * math.prod(self._networks))))
         for number in range(settings.most_rounds):
-            least = settings.later_peak if number else settings.first_peak
-            least = settings.further_peak if self.closeness >= settings.convincing else least
             marks = self._around_marks()
-            peaks = self._around_peaks(most_peaks, least, marks) if number + 1 < settings.most_rounds else []
+            peaks = self._around_peaks(most_peaks, self._least_peak(number), marks)
             if not (marks or peaks):
                 return
             yield [*marks, *peaks]
+            self._doubtful = []
             for view in sorted(self._seen, key=self._closeness, reverse=True):
                 self._fuse([view], self._kept_weight(view), only_adds=view.window in peaks)
             self._scouts, most_peaks = [*self._scouts, *self._seen], (most_peaks + 1) // 2
+
+    def _is_lost_in_a_large_frame(self) -> bool:
+        """Tell whether to seek peaks in parts of the frame, which place a small object better than the whole does."""
+        is_large = self._scouts[0].window.area >= self.settings.large_frame * math.prod(self._networks)
+        is_lost = self.closeness < self.settings.convincing and not self._around_marks()
+        return bool(self._typical) and is_large and is_lost and len(self._scouts) == 1
+
+    def _least_peak(self, number: int) -> float:
+        """Return the closeness from which a peak is looked at in the round with this number."""
+        settings = self.settings
+        if number + 1 == settings.most_rounds:  # The last round only draws what has been found.
+            return math.inf
+        if self.closeness < settings.convincing:
+            return settings.later_peak if number else settings.first_peak
+        is_small = self.canvas.map.mean() < 255 * settings.small_share
+        return settings.further_peak if is_small or self._level == "high" else math.inf
 
     def _closeness(self, view: View) -> float:
         if presence.is_empty(np, view.map):
@@ -137,8 +171,8 @@ class Search:
         return min((view.window for view in self._fused if view.window.holds(rim)), key=lambda window: window.area)
 
     def _boxes(self) -> list[Window]:
-        """Return the boxes of the regions in which the object is thought to be."""
-        return self.canvas.boxes()
+        """Return the boxes of the regions in which the object is thought to be, or may be."""
+        return [*self.canvas.boxes(), *self._doubtful]
 
     def _around_marks(self) -> list[Window]:
         """Return windows around the marked regions that have not been seen closely. Near regions share a window."""
@@ -169,7 +203,7 @@ class Search:
 
     def _around_peaks(self, most: int, least_closeness: float, planned: Sequence[Window]) -> list[Window]:
         """Return windows around the best peaks of the attention that are not seen closely, or about to be."""
-        if not self._typical:
+        if not self._typical or least_closeness == math.inf:
             return []
         settings, candidates = self.settings, []
         for view in self._scouts:
@@ -209,7 +243,11 @@ class Search:
             believed.append((view, lack))
         self.canvas.fuse([(view.window, self._doubted(view, lack)) for view, lack in believed], kept, only_adds)
         self._fused += views
-        self.closeness = max([self.closeness, *(self._closeness(view) for view, lack in believed if lack < 0.1)])
+        for view, lack in believed:
+            if 0 < lack < settings.nearly and not self._doubtful:
+                boxes = Canvas(view.window.size, view.map).boxes()
+                self._doubtful = [box.moved(view.window.top, view.window.left) for box in boxes[:1]]
+        self.closeness = max([self.closeness, *(self._closeness(view) for view, lack in believed if settings.doubt * lack < -LOWEST_LOGIT)])
 
     def _doubted(self, view: View, lack: float) -> np.ndarray:
         return np.maximum(logits_of(view.map) - self.settings.doubt * lack, LOWEST_LOGIT)
