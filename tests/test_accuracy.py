@@ -1,4 +1,4 @@
-"""Default settings on a labelled set where only the group tells which object counts."""
+"""One pass on a labelled set where only the group tells which object counts."""
 
 import pytest
 
@@ -20,7 +20,7 @@ def scores(pipeline, folder):
 
 @pytest.mark.parametrize(("model", "least"), [("coeg-dino", 0.84), ("coegnet-slim", 0.69)])
 def test_s_measure_on_pairs(shared, model, least):
-    assert scores(cosodrt.load(model, precision="fp16"), shared / "data/pairs-dev")["s"] >= least
+    assert scores(cosodrt.load(model, precision="fp16", detail="off"), shared / "data/pairs-dev")["s"] >= least
 
 
 def test_sheep_among_horses_get_empty_maps(shared, dino):

@@ -1,5 +1,6 @@
 """The maintainers' scripts use the package's internals, so these tests run the quick ones on the sample group."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -38,6 +39,11 @@ def test_the_sample_group_is_counted_as_unambiguous(dino_bundle, labelled_set):
     result = run("ambiguity.py", dino_bundle.folder, labelled_set)
     assert result.returncode == 0, result.stderr
     assert "Whole groups 0 of 1" in " ".join(result.stdout.split())
+
+
+def test_a_state_is_scored_on_scenes(tiny_bundle, labelled_set):
+    result = run("score_states.py", "scenes", labelled_set, labelled_set, "--model", tiny_bundle.folder, "--detail=off")
+    assert re.search(r"off +\d of 5 +0 of 0", result.stdout), result.stderr
 
 
 def test_a_benchmark_runs_its_cases_in_other_processes(tiny_bundle):

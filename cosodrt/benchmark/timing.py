@@ -161,9 +161,16 @@ def measure(
     for workload, frames, times, launched in zip(workloads, inputs, seconds, graphs, strict=True):
         median, p99 = (1000 * np.percentile(times, (50, 99))).tolist()
         yield Timing(
-            pipeline.model,
-            *(pipeline.backend, pipeline.precision, pipeline.detail),
-            *(span, workload.group, workload.frame, len(times), median, p99),
+            model=pipeline.model,
+            backend=pipeline.backend,
+            precision=pipeline.precision,
+            detail=pipeline.detail,
+            span=span,
+            group=workload.group,
+            frame=workload.frame,
+            runs=len(times),
+            median_ms=median,
+            p99_ms=p99,
             images_per_second=1000 * workload.group / median,
             host_peak_mb=peak_megabytes(),
             gpu_mb=None if device.gpu is None else gpu_megabytes(device) - idle_gpu_mb,

@@ -59,7 +59,7 @@ def _json_line(marked: "FrameResult", written: Path | None) -> str:
     presence = None if marked.presence is None else round(marked.presence, 4)
     height, width = marked.map.shape
     line = {"index": marked.index, "time": round(marked.time, 3), "width": width, "height": height}
-    objects = [{"box": one.box, "area": one.area, "score": round(one.score, 4)} for one in marked.objects]
+    objects = [one.summary() for one in marked.objects]
     found = {"box": marked.box, "presence": presence, "objects": objects}
     optional = {"name": marked.name, "map": written and str(written)}
     return json.dumps(line | found | {key: value for key, value in optional.items() if value is not None})

@@ -72,7 +72,8 @@ def _graph(bundle: Bundle, state: GroupState | None) -> onnx.ModelProto:
     names = {role: name for name, role in manifest.roles.items()}
     if state is not None:
         state.check_length(reference[names[Role.DESCRIPTORS]])
-    steps = Steps(manifest, manifest.roles, state.axis(CpuDevice()) if state else None).eval()
+    axis, unwanted = (state.axis(CpuDevice()), state.unwanted_axes(CpuDevice())) if state else (None, [])
+    steps = Steps(manifest, manifest.roles, axis, unwanted).eval()
     examples = {IMAGE: as_planes(reference[names[Role.IMAGE]])}
     examples |= {FROM_NETWORKS + names[role]: reference[names[role]] for role in steps.takes}
     outputs = [*(TO_NETWORKS + names[role] for role in steps.gives), MAP, *[PRESENCE] * manifest.has_head]

@@ -1,7 +1,8 @@
 """The runtime's steps before, between and after a model's networks, as a PyTorch module that can be traced."""
 
+import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
@@ -12,9 +13,14 @@ from cosodrt.bundle.manifest import Method
 from cosodrt.export import torch_arrays as xp
 from cosodrt.runtime import arrays, pca, presence
 from cosodrt.runtime.protocols import Axis
+from cosodrt.runtime.rivals import gate_logits
 from cosodrt.runtime.stages import LONE_ATTENTION
 
 _TO_HEAD = Role.DESCRIPTORS, Role.ATTENTION, Role.DIRECTION
+
+
+def _as_tensors(axis: Axis) -> Axis:
+    return Axis(*(None if part is None else torch.tensor(np.float32(part)) for part in axis))
 
 
 class Steps(nn.Module):
@@ -27,12 +33,16 @@ class Steps(nn.Module):
         method: A model of single images, or one with a head.
         roles: The role of every tensor of its networks.
         axis: The axis of a state, in NumPy arrays. Without one, the batch is the group.
+        unwanted: The axes of the objects that the state avoids.
     """
 
-    def __init__(self, method: Method, roles: Mapping[str, Role], axis: Axis | None) -> None:
+    def __init__(
+        self, method: Method, roles: Mapping[str, Role], axis: Axis | None, unwanted: Sequence[Axis] = ()
+    ) -> None:
         super().__init__()
         self._method = method
-        self._axis = axis and Axis(*(None if part is None else torch.tensor(np.float32(part)) for part in axis))
+        self._axis = axis and _as_tensors(axis)
+        self._unwanted = list(map(_as_tensors, unwanted))
         self.takes, self.gives = [Role.PRIOR], [Role.IMAGE]
         if method.has_head:
             self.takes = [Role.DESCRIPTORS, Role.PROBE if Role.PROBE in roles.values() else Role.PRIOR, Role.LOGIT]
@@ -53,6 +63,10 @@ class Steps(nn.Module):
         given = dict(zip((Role.IMAGE, *_TO_HEAD), (frames, descriptors, attention, directions), strict=True))
 
         marks = arrays.sigmoid(xp, logit)
+        if self._unwanted:
+            best = functools.reduce(torch.maximum, (pca.attention(xp, descriptors, one) for one in self._unwanted))
+            resample = functools.partial(arrays.resample, xp=xp)
+            marks = marks * arrays.sigmoid(xp, gate_logits(xp, resample, marks, attention, best))
         marked, sure = (
             (marks >= (level + 0.5) / 255).float().sum((1, 2)) for level in (presence.MARKED_ABOVE, presence.SURE_ABOVE)
         )

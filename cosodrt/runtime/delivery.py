@@ -88,7 +88,7 @@ class Delivery:
         if delivered.size < pixels or 1 / _CLEAR_VERDICT < strength < _CLEAR_VERDICT:
             with self._device.working():
                 xp = np if isinstance(delivered, np.ndarray) else self._device.xp
-                return presence.strength_of(int(presence.evidence_of(xp, delivered)), delivered.size)
+                return presence.strength_of(float(presence.evidence_of(xp, delivered)), delivered.size)
         return strength
 
     def _predictions(
@@ -131,7 +131,7 @@ class Delivery:
         """Return a map where the caller wants it and at the frame's size, with its strength."""
         device = self._device
         with device.working():
-            evidence = device.xp.asarray(presence.evidence_of(device.xp, saliency), np.float32).reshape(1, 1)
+            evidence = device.xp.array(presence.evidence_of(device.xp, saliency), np.float32).reshape(1, 1)
             delivered = device.deliver(saliency[None], [frame.size], [frame.on_gpu], evidence)
         (result,), rows = delivered()
         return result, self._strength(result, rows.item(), saliency.size)

@@ -67,7 +67,7 @@ def session(tiny_file):
 
 @pytest.fixture
 def state_file(tiny, frames, tmp_path):
-    tiny.fit(frames[:5]).save(tmp_path / "cup.json")
+    tiny.fit(frames[:5], avoid=[frames[2][:32, 28:]]).save(tmp_path / "cup.json")
     return tmp_path / "cup.json"
 
 

@@ -45,6 +45,13 @@ def build_parser() -> argparse.ArgumentParser:
     beside.add_argument("--target", type=float, default=0, help="the least speed, as a multiple of the other's")
     _add_repeats(beside, 7)
 
+    detail = add("detail", "detail", "Time and score the levels of detail, and time several objects against one.")
+    detail.add_argument("labelled_set", type=Path, metavar="set", help="a folder with image/<group>/ and gt/<group>/")
+    detail.add_argument("--levels", nargs="*", default=["auto"], help="the levels to compare with off")
+    detail.add_argument("--model", default="coeg-dino", help="a model's name, or a bundle")
+    detail.add_argument("--size", help="the networks' input size")
+    detail.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
+
     counting = add("multiply-adds", "multiply_adds", "Count the multiply-adds of one pass over an image.")
     counting.add_argument("bundle", type=Path, help="a folder from `cosodrt export`, or one in the cache")
 

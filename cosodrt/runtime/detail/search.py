@@ -74,7 +74,7 @@ class SearchSettings:
     """The closeness that marks need, if it did."""
     share_of_best: float = 0.8
     """New marks also need this share of the closeness of the frame's best marks."""
-    nearly: float = 0.25
+    nearly: float = 0.35
     """Marks that lack less closeness than this get a crop of their own."""
     doubt: float = 150
     """The logits of a view fall by this much for each unit of closeness that it lacks."""
@@ -121,7 +121,7 @@ class Search:
             self._fuse(self._seen, min(settings.kept_weight, 1 / elongation))
         if self._level == "high" and self._typical:
             side = round(settings.tile_side * math.sqrt(self._scouts[0].window.area))
-            side = max(side, *self._networks)
+            side = max(side, *self._networks, max(self.frame) // (2 * settings.most_tiles))
             yield windows.tiles(self.frame, (side, side))
             self._scouts = [*self._scouts, *self._seen]
         elif self._is_lost_in_a_large_frame():
@@ -214,7 +214,8 @@ class Search:
         seen = [*(view.window for view in self._fused), *planned]
         chosen: list[Window] = []
         for _, token, side in sorted(candidates, reverse=True):
-            is_seen = any(one.holds(token) and one.area < settings.least_zoom * side**2 for one in (*seen, *chosen))
+            spot = windows.centred_on(token.centre, (side / 4, side / 4), self.frame)
+            is_seen = any(one.holds(spot) and one.area < settings.least_zoom * side**2 for one in (*seen, *chosen))
             if not is_seen and len(chosen) < most:
                 chosen.append(windows.centred_on(token.centre, (side, side), self.frame))
         return chosen
@@ -247,7 +248,12 @@ class Search:
             if 0 < lack < settings.nearly and not self._doubtful:
                 boxes = Canvas(view.window.size, view.map).boxes()
                 self._doubtful = [box.moved(view.window.top, view.window.left) for box in boxes[:1]]
-        self.closeness = max([self.closeness, *(self._closeness(view) for view, lack in believed if settings.doubt * lack < -LOWEST_LOGIT)])
+        self.closeness = max(
+            [
+                self.closeness,
+                *(self._closeness(view) for view, lack in believed if settings.doubt * lack < -LOWEST_LOGIT),
+            ]
+        )
 
     def _doubted(self, view: View, lack: float) -> np.ndarray:
         return np.maximum(logits_of(view.map) - self.settings.doubt * lack, LOWEST_LOGIT)

@@ -108,7 +108,9 @@ class Tracker:
 
         change = cv2.blur(cv2.absdiff(moved(before), grey), (15, 15))
         # The flow finds a match for some parts of any two pictures, so a cut is told by the whole frame.
-        trust = (1 - change / np.float32(_CUT_LEVELS)).clip(0) * min(max(2 - 2 * float(change.mean()) / _CUT_LEVELS, 0), 1)
+        trust = (1 - change / np.float32(_CUT_LEVELS)).clip(0) * min(
+            max(2 - 2 * float(change.mean()) / _CUT_LEVELS, 0), 1
+        )
         return [_Motion(moved(resized(last.canvas.map, _MOTION_SIZE)), trust) for last in self._searches]
 
     def searches(

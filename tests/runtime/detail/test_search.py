@@ -42,19 +42,20 @@ def test_an_object_too_small_for_one_pass_is_found_anywhere(x, y):
     assert iou(run(truth)[0], truth) > 0.8
 
 
-def test_a_large_object_or_a_blank_frame_costs_no_crop():
-    assert run(discs((270, 480), (240, 135, 120)))[1] == run(discs((270, 480)))[1] == []
+def test_a_large_object_costs_no_crop_and_a_blank_frame_only_its_halves():
+    assert run(discs((270, 480), (240, 135, 120)))[1] == []
+    assert len(run(discs((270, 480)))[1]) == 2
 
 
 def test_tiles_find_what_the_first_pass_did_not_attend_to():
-    truth = discs((270, 480), (400, 60, 10))
-    blind = view_of(0 * truth, Window.whole(truth.shape))
-    assert iou(run(truth, "high", blind)[0], truth) > 0.8 > iou(run(truth, "auto", blind)[0], truth)
+    large, small = discs((270, 480), (120, 150, 80)), discs((270, 480), (400, 60, 10))
+    first = view_of(large, Window.whole(large.shape))
+    assert run(large | small, "high", first)[0][60, 400] > 127 > run(large | small, "auto", first)[0][60, 400]
 
 
-def test_a_second_small_object_is_found_beside_a_large_one():
-    small = discs((270, 480), (440, 40, 14))
-    assert (run(small | discs(small.shape, (120, 150, 80)))[0][small > 0] > 127).mean() > 0.8
+def test_two_small_objects_far_apart_are_both_found():
+    truth = discs((270, 480), (440, 40, 12), (60, 200, 25))
+    assert iou(run(truth)[0], truth) > 0.9
 
 
 def test_a_poor_match_that_only_a_crop_marks_is_not_believed():
