@@ -50,7 +50,7 @@ def scenes(
 
 @app.command()
 def video(sequences: Path, model: str = "coeg-dino", detail: Levels = "auto", independent: bool = False) -> None:
-    """Fit on each sequence's first frame and mask, follow the object as `stream` does, and print the rest's mean IoU."""
+    """Fit on each sequence's first frame and mask, follow the object as `stream` does, and print the mean IoU."""
     groups, rows = labelled_groups(sequences), []
     for level in detail.split(","):
         pipeline, means = cosodrt.load(model, detail=level), []
