@@ -57,6 +57,8 @@ class Recipe:
                 f"{model.name} needs --weights FILE: {model.weights}. "
                 f"{registry.DEFAULT} and coegnet-slim come with their weights."
             )
+        if given and model.grouping_of:
+            model = replace(model, grouping=model.grouping_of(given))
         local = None
         if backbone is not None:
             if model.backbone is None:

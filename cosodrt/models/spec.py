@@ -64,6 +64,8 @@ class ModelSpec:
     """The size of the networks' input, unless the user or the weights choose another."""
     grouping: Grouping | None = None
     """How the group's axis is found and used. A model of single images has none."""
+    grouping_of: Callable[[Path], Grouping] | None = None
+    """Chooses the grouping for a file of weights that a user gives, if that depends on the file."""
     refinement: Refinement = field(default_factory=Refinement)
     backbone: HubFile | None = None
     """The published backbone, unless the model's own weights include it."""

@@ -21,7 +21,9 @@ def plain_head(tmp_path):
 
 def test_its_bundle_has_the_tensors_that_it_had_and_verifies(cli, plain_head, tmp_path):
     assert cli("export", "--weights", plain_head, "--size", 56, "-o", tmp_path / "bundle").returncode == 0
-    head = json.loads((tmp_path / "bundle/manifest.json").read_text())["networks"]["head"]
+    manifest = json.loads((tmp_path / "bundle/manifest.json").read_text())
+    assert (manifest["grouping"]["rounds"], manifest["grouping"]["parts"]) == (3, 0)
+    head = manifest["networks"]["head"]
     assert {name: spec["shape"][1:] for name, spec in head["inputs"].items()} == {
         "image": [56, 56, 3],
         "context": [128, 4, 4],

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from cosodrt.bundle.manifest import Grouping
 from cosodrt.io.hub import HubFile
+from cosodrt.io.tensor_files import safetensors_header
 from cosodrt.models.coeg_dino.folding import graph_weights
 from cosodrt.models.spec import HEADS, ModelSpec, Template, TrainingDefaults
 
@@ -19,6 +20,14 @@ DINOV2_S = HubFile(
     used_tensors=r"embeddings\.(cls_token|position_embeddings|patch_embeddings\.)|encoder\.layer\.|layernorm\.",
     used_tensors_sha256="8a925cafe0c5c1594fc03405f39c1f1ead0330292ff7d32c9fdb04bbf77a55c7",
 )
+_GROUPING = Grouping("head", centre=False, rounds=0, consensus=0, parts=16)
+
+
+def _grouping_of(weights: Path) -> Grouping:
+    """Weights of release 0.4 and before state no token stride. They keep the fit that their saved references have."""
+    if "token_stride" in safetensors_header(weights):
+        return _GROUPING
+    return Grouping("head", centre=False, rounds=3, consensus=2)
 
 
 def _assemble(recipe: "Recipe") -> "Assembly":
@@ -31,7 +40,8 @@ SPEC = ModelSpec(
     name="coeg-dino",
     assemble=_assemble,
     weights="a head from `cosodrt train coeg-dino`",
-    grouping=Grouping("head", centre=False, rounds=0, consensus=0, parts=16),
+    grouping=_GROUPING,
+    grouping_of=_grouping_of,
     backbone=DINOV2_S,
     head=HEADS / "group_head.safetensors",
     head_sha256="2e61e0f3d0eb69d081366a53d21bb42d49ce7dc63800ec5f592b9cc8af9c939e",
