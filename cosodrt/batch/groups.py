@@ -73,6 +73,8 @@ def _not_a_photograph(video: Path) -> InputError:
 def _nothing_in(folder: Path) -> InputError:
     if video := min(filter(is_video, folder.iterdir()), default=None):
         return _not_a_photograph(video)
+    if any(map(holds_strays, images.list_folders(folder))):
+        return InputError(f"{folder} holds only strays; expected a group. To use them anyway, give their own folder.")
     return InputError(
         f"{folder} holds no images; expected JPEG, PNG, WebP, TIFF or BMP files, or subfolders of them. Check the path."
     )

@@ -140,7 +140,6 @@ def bench(
     from cosodrt.models import registry
     from cosodrt.models.recipe import Recipe
     from cosodrt.runtime.backends.registry import select
-    from cosodrt.runtime.detail.levels import choose_detail
     from cosodrt.runtime.devices.selection import open_device
     from cosodrt.runtime.pipeline import QUIET
 
@@ -161,12 +160,10 @@ def bench(
     def measure(pipeline: "Pipeline", spans: list[str], idle: float) -> None:
         state = pipeline.fit(photos, observer=QUIET) if with_state else None
         workloads = [timing.Workload(photos, count, size, state) for count in counts for size in sizes]
-        method = pipeline.stages.method
-        levels = [choose_detail(level, method) for level in detail.split(",")] if method.has_head else [pipeline.detail]
-        for level, together, span in itertools.product(
-            levels, [workloads] if in_turn else [[work] for work in workloads], spans
-        ):
-            timings.extend(timing.measure(pipeline.with_detail(level), together, span, seconds, idle))
+        levels = map(pipeline.with_detail, detail.split(",")) if pipeline.stages.method.has_head else [pipeline]
+        cases = [workloads] if in_turn else [[work] for work in workloads]
+        for at_level, together, span in itertools.product(levels, cases, spans):
+            timings.extend(timing.measure(at_level, together, span, seconds, idle))
 
     def recipe_of(pipeline: "Pipeline") -> Recipe:
         if model is None or model in registry.MODELS:

@@ -8,22 +8,9 @@ from typer import Argument, Option
 
 from cosodrt.cli import console, options
 from cosodrt.cli.help_pages import Panel
-from cosodrt.errors import InputError
+from cosodrt.errors import InputError, first_few
 
 _WHICH = "Which object"
-
-
-def _numbers(text: str | None, option: str, form: str) -> list[float] | None:
-    """Parse an option's numbers, which are separated by commas."""
-    if text is None:
-        return None
-    try:
-        numbers = list(map(float, text.split(",")))
-    except ValueError:
-        numbers = []
-    if len(numbers) != len(form.split(",")):
-        raise InputError(f"{option} is '{text}'; expected {form} in pixels, counted from the top left corner.")
-    return numbers
 
 
 def _masks_of(photographs: Sequence[Path], given: Path) -> list[Path | None]:
@@ -35,12 +22,15 @@ def _masks_of(photographs: Sequence[Path], given: Path) -> list[Path | None]:
 
     if not given.exists():
         raise InputError(f"The mask {given} does not exist. Give a mask's file, or a folder of masks.")
-    found = masks.match_by_name(photographs, images.list_images(given) if given.is_dir() else [given])
+    candidates = images.list_images(given) if given.is_dir() else [given]
+    found = masks.match_by_name(photographs, candidates)
     matches = masks.require_unique_matches({file: own for file, own in found.items() if own}, "mask", given)
     if given.is_dir() and not matches:
         raise InputError(
             f"{given} has no mask with the name of a photograph, such as {photographs[0].stem}.png. Rename the masks."
         )
+    if matches and (unused := sorted(set(candidates) - set(matches.values()))):
+        console.say(f"These masks have no photograph, and are not used: {first_few([path.name for path in unused])}.")
     return [matches.get(file) for file in photographs] if matches else [given]
 
 
@@ -86,6 +76,7 @@ def fit(
     from cosodrt import images
     from cosodrt.batch.groups import find_groups
     from cosodrt.io import ownership
+    from cosodrt.runtime.fitting import Hints
     from cosodrt.runtime.pipeline import Observer
     from cosodrt.runtime.state import GroupState
 
@@ -98,17 +89,15 @@ def fit(
         raise InputError(f"The output {out} names an image; expected a name for the state, such as cup.json.")
     unwanted = [file for path in avoid or () for one in find_groups([path]) for file in one.images]
     masks = None if mask is None else _masks_of(group.images, mask)
-    corners, pixel = _numbers(box, "--box", "LEFT,TOP,RIGHT,BOTTOM"), _numbers(point, "--point", "X,Y")
-    if len(ways := [name for name, given in (("--mask", mask), ("--box", box), ("--point", point)) if given]) > 1:
-        raise InputError(f"Got {' and '.join(ways)}; expected one way to point the object out. Keep one.")
+    pointed_at = Hints(masks, box, point).pointed_at()  # This refuses malformed hints before the model is loaded.
     ownership.check_spares_inputs([out], [*group.images, *unwanted, *filter(None, [loading.weights, *(masks or ())])])
     ownership.check_model_file(out, "a group state", GroupState.load, overwrite)
     pipeline = loading.load()
     with console.progress("Fitting", len(group.images)) as advance:
         skip = (lambda error: console.say(f"Skipped: {error}")) if skip_unreadable else None
         observer = Observer(console.say, advance, skip)
-        state = pipeline.fit(group.images, observer=observer, masks=masks, box=corners, point=pixel, avoid=unwanted)
-    if state.images == 1 and not ways:
+        state = pipeline.fit(group.images, observer=observer, masks=masks, box=box, point=point, avoid=unwanted)
+    if state.images == 1 and not pointed_at:
         console.say(
             "With one image, all that is salient in it counts as the object. A few more will single it out, and so "
             "will --mask, --box or --point."

@@ -27,7 +27,7 @@ def mask(saliency: np.ndarray) -> np.ndarray:
     Returns:
         An H×W uint8 mask that is 255 where the map is above 127, and 0 elsewhere.
     """
-    inside = (checked_map(saliency) > 127).view(np.uint8)
+    inside = (checked_map(saliency) > presence.MARKED_ABOVE).view(np.uint8)
     inside *= 255
     return inside
 
@@ -49,7 +49,7 @@ def connected_parts(saliency: np.ndarray) -> list[Part]:
     left, top, width, height = opencv().boundingRect(inside)
     _, numbers, stats, _ = opencv().connectedComponentsWithStats(inside[top : top + height, left : left + width])
     parts = []
-    for number in np.flatnonzero(~presence.are_specks(stats[1:, 4])) + 1:  # Number 0 is the background.
+    for number in np.flatnonzero(~presence.are_specks(stats[1:, 4], inside.size)) + 1:  # Number 0 is the background.
         x, y, width, height, area = stats[number].tolist()
         around = Box(left + x, top + y, left + x + width, top + y + height)
         parts.append(Part(around, area, numbers[y : y + height, x : x + width], int(number)))

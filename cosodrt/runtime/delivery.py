@@ -150,6 +150,7 @@ class Delivery:
                 frame, picture = batch[place], picture._replace(pixels=pixels)
                 level = self._detail if self.looks_again_at(frame) else "off"
                 wholes = [View(Window.whole(frame.size), one.maps[place], one.attention[place]) for one in passes]
+                searches: Sequence[Search]
                 if tracker:
                     searches = tracker.searches(device, picture, wholes, typicals, level)
                 else:

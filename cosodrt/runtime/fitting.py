@@ -40,6 +40,9 @@ class Hints:
     def __post_init__(self) -> None:
         if len(given := [name for name in ("masks", "box", "point") if getattr(self, name) is not None]) > 1:
             raise InputError(f"Got {' and '.join(given)}; expected one way to point the object out. Keep one.")
+        for value, kind in ((self.box, pointers.BOX), (self.point, pointers.POINT)):
+            if value is not None:
+                pointers.coordinates(value, *kind)
         if self.masks is not None and (not isinstance(self.masks, Sequence) or isinstance(self.masks, str)):
             raise InputError(
                 f"The masks are one {type(self.masks).__name__}; expected a list, in the order of the frames. "
@@ -66,9 +69,14 @@ class Hints:
         return pointers.checked_mask(self.masks[frame.index], frame.size, frame.name)
 
 
-def _unwanted_axes(pipeline: "Pipeline", pointing: Pointing, frames: Any, channel_order: "ChannelOrder") -> list[Axis]:
+def _unwanted_axes(
+    pipeline: "Pipeline", pointing: Pointing, frames: Any, channel_order: "ChannelOrder", observer: Observer
+) -> list[Axis]:
     axes: list[Axis] = []
-    for batch, encoded in () if frames is None else pipeline.iter_encoded(frames, channel_order=channel_order):
+    if frames is None:
+        return axes
+    uncounted = Observer(observer.warn, skip=observer.skip)
+    for batch, encoded in pipeline.iter_encoded(frames, channel_order=channel_order, observer=uncounted):
         if len(axes) + len(batch) > MAX_UNWANTED:
             raise InputError(
                 f"There are more than {MAX_UNWANTED} photographs to avoid, which is the limit. Give fewer."
@@ -86,7 +94,7 @@ def fit_with_hints(
     if not stages.method.has_head:
         raise InputError(f"{pipeline.model} finds only a group's common object. To point one out, use coeg-dino.")
     pointing, pointed_at, seen = Pointing(stages), hints.pointed_at(), set()
-    unwanted = _unwanted_axes(pipeline, pointing, hints.avoid, channel_order)
+    unwanted = _unwanted_axes(pipeline, pointing, hints.avoid, channel_order, observer)
     with closing(Store(device)) as store:
         described, unmasked, individual = [], 0, bool(pointed_at)
         for batch, encoded in pipeline.iter_encoded(frames, channel_order=channel_order, observer=observer):
@@ -103,8 +111,10 @@ def fit_with_hints(
                     store.add(encoded.rows(device.xp.asarray(rows)))
                 unmasked += 1
         if missing := pointed_at - seen:
+            index = min(missing)
+            name = frames[index] if isinstance(frames, Sequence) and index < len(frames) else f"frame {index}"
             raise InputError(
-                f"The object is pointed out in frame {min(missing)}, which is missing or unreadable. "
+                f"The object is pointed out in {name}, which is missing or unreadable. "
                 "Give a readable photograph for each mask, box or point."
             )
 

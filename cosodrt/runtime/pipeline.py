@@ -12,7 +12,7 @@ import numpy as np
 from cosodrt.errors import InputError
 from cosodrt.runtime import frames as reading
 from cosodrt.runtime.delivery import Collect, Delivery, FirstPass
-from cosodrt.runtime.detail.levels import Detail
+from cosodrt.runtime.detail.levels import Detail, choose_detail
 from cosodrt.runtime.detail.tracking import Tracker
 from cosodrt.runtime.file_reader import FileReader
 from cosodrt.runtime.fitting import Hints, fit_with_hints
@@ -65,10 +65,11 @@ class Pipeline:
         twin.uses_graphs = False
         return twin
 
-    def with_detail(self, detail: Detail) -> "Pipeline":
+    def with_detail(self, detail: str) -> "Pipeline":
         """Return a pipeline that shares these networks and their CUDA graphs, and has another level of detail."""
         twin = copy.copy(self)
-        twin.detail, twin._delivery = detail, Delivery(self.stages, self.max_batch, detail)
+        twin.detail = choose_detail(detail, self.stages.method)
+        twin._delivery = Delivery(self.stages, self.max_batch, twin.detail)
         return twin
 
     def summary(self) -> dict[str, object]:
@@ -180,8 +181,8 @@ class Pipeline:
         priors: Sequence[object] | None = None,
         observer: Observer = LOGGING,
         masks: Sequence[object] | None = None,
-        box: Sequence[float] | None = None,
-        point: Sequence[float] | None = None,
+        box: Sequence[float] | str | None = None,
+        point: Sequence[float] | str | None = None,
         avoid: Iterable[object] | None = None,
     ) -> GroupState:
         """Learn the frames' common object, so that `predict(..., state=state)` finds it in other frames.
@@ -204,6 +205,8 @@ class Pipeline:
         if method.grouping is None:
             raise InputError(f"{self.model} looks at single images, so it has nothing to fit. Use a group model.")
         if hints := Hints(masks, box, point, avoid):
+            if priors is not None:
+                raise InputError("Priors are for CoEG-Net, and pointing an object out for coeg-dino. Leave one out.")
             state = fit_with_hints(self, frames, hints, channel_order, observer)
         else:
             with closing(Store(device)) as store:

@@ -5,6 +5,7 @@ A box or a point is first turned into a mask by the model itself. The masks then
 
 import math
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,10 +26,28 @@ _ENLARGEMENTS = 1.5, 4.0
 _ENOUGH_TOKENS = 4
 """A view in which the object covers fewer tokens than this describes its surroundings more than the object."""
 _BALANCING_ROUNDS, _BALANCING_STEP, _TOLERATED_MISS = 6, 0.7, 0.1
+"""For so many rounds, a missed token's weight grows by this share, until only this share of the mask is missed."""
 _BOX_ENLARGEMENT = 1.4
-_POINT_ZOOMS = 1, 2.5, 6
+_POINT_ZOOMS = 15, 6, 2.5
+"""Besides the whole picture, a point is seen in crops whose sides are so many times shorter."""
+_SAME_THING_COSINE = 0.45
 _LEAST_SIDE = 0.4
 """No crop's side is less than this share of the networks'."""
+
+
+class _Region(NamedTuple):
+    """What one view marks around a point."""
+
+    window: Window
+    mask: np.ndarray
+    look: Array
+    """The direction of its mean descriptor."""
+
+    def is_whole(self, frame: Size) -> bool:
+        """Tell whether the region stays clear of each border of its window that lies inside the frame."""
+        borders = self.mask[0], self.mask[:, 0], self.mask[-1], self.mask[:, -1]
+        sides = zip(borders, self.window, Window.whole(frame), strict=True)
+        return not any(border.any() for border, edge, limit in sides if edge != limit)
 
 
 class Pointing:
@@ -118,27 +137,38 @@ class Pointing:
     def _mean_direction(self, encoded: Encoded, weights: Array) -> Array:
         return arrays.unit_length(self._xp, (encoded.descriptors * weights[..., None]).sum((0, 1, 2)))
 
+    def _region_at(self, picture: Picture, point: Window, window: Window) -> _Region | None:
+        """Return the connected region that resembles a point in one view, or None if the model marks nothing there."""
+        encoded, at = self._encode(picture, window), point.relative_to(window)
+        assert encoded.descriptors is not None
+        rows, columns = encoded.descriptors.shape[1:3]
+        row, column = at.top * rows // window.size[0], at.left * columns // window.size[1]
+        alike = self._xp.maximum(encoded.descriptors @ encoded.descriptors[0, row, column], 0) ** 4
+        numbers = opencv().connectedComponents(self._marks(encoded, alike, window.size).view(np.uint8))[1]
+        if not numbers[at.top, at.left]:
+            return None
+        mask = (numbers == numbers[at.top, at.left]) * np.uint8(255)
+        return _Region(window, mask, self._mean_direction(encoded, self._coverage(mask, encoded) ** 2))
+
     def mask_at_point(self, picture: Picture, point: Window) -> np.ndarray:
-        """Return the mask of the object at a point, from the widest view in which it is large enough to be seen."""
+        """Return the mask of the object at a point.
+
+        The closest view comes first. A wider view's region takes over only if it resembles the region so far, as an
+        animal resembles its eye. One that does not is what lies behind a small object, unless that is cut off.
+        """
         mask = np.zeros(picture.pixels.shape[:2], np.uint8)
-        spot = window = Window.whole(mask.shape)
-        for zoom in _POINT_ZOOMS:
-            side = max(math.sqrt(mask.size) / zoom, self._least_side)
-            window = window if zoom == 1 else windows.centred_on(point.centre, (side, side), mask.shape)
-            encoded, at = self._encode(picture, window), point.relative_to(window)
-            assert encoded.descriptors is not None
-            grid = encoded.descriptors.shape[1:3]
-            row, column = (place * cells // side for place, cells, side in zip(at, grid, window.size, strict=False))
-            alike = self._xp.maximum(encoded.descriptors @ encoded.descriptors[0, row, column], 0) ** 4
-            regions = opencv().connectedComponents(self._marks(encoded, alike, window.size).view(np.uint8))[1]
-            if number := regions[at.top, at.left]:
-                mask[...] = 0
-                mask[window.slices] = (region := regions == number) * np.uint8(255)
-                if region.mean() * math.prod(grid) >= _ENOUGH_TOKENS:
+        sides = [side for zoom in _POINT_ZOOMS if (side := math.sqrt(mask.size) / zoom) >= self._least_side]
+        closer = (windows.centred_on(point.centre, (side, side), mask.shape) for side in sides)
+        chosen = None
+        for window in (*closer, Window.whole(mask.shape)):
+            if region := self._region_at(picture, point, window):
+                if chosen and chosen.is_whole(mask.shape) and float(chosen.look @ region.look) < _SAME_THING_COSINE:
                     break
-            spot = windows.centred_on(point.centre, (side / grid[0], side / grid[1]), mask.shape)
-        if not mask.any():  # The model sees no object there, so the point's own token stands for it.
-            mask[spot.slices] = 255
+                chosen = region
+        if chosen:
+            mask[chosen.window.slices] = chosen.mask
+        else:  # The model sees no object there, so the point's surroundings stand for it.
+            mask[windows.centred_on(point.centre, (self._least_side / 4,) * 2, mask.shape).slices] = 255
         return mask
 
     def weights_along(self, encoded: Encoded, axis: Axis, unwanted: Sequence[Axis]) -> Array:

@@ -15,8 +15,8 @@ SURE_WEIGHT = 20
 """A pixel above `SURE_ABOVE` adds this much evidence, and any other above `MARKED_ABOVE` adds 1."""
 EMPTY_SHARE = 0.005
 """A map is empty when its evidence is less than this share of its pixels."""
-SPECK_SHARE = 0.02
-"""A connected part of a mask is a speck if it has less than this share of the largest part's area."""
+SPECK_SHARE_OF_LARGEST, SPECK_SHARE_OF_MAP = 0.02, 0.001
+"""A connected part of a mask is a speck if its area is under both these shares, of the largest part and of the map."""
 
 
 def evidence_of(xp: Any, saliency: Array) -> Array:
@@ -46,6 +46,6 @@ def presence_of(xp: Any, strength: Array, closeness: Array) -> Array:
     return (xp.minimum(strength, 1) + beyond_doubt) / 2
 
 
-def are_specks(areas: np.ndarray) -> np.ndarray:
-    """Tell which of a mask's connected parts are too small to count, given the areas of all of them."""
-    return areas < SPECK_SHARE * areas.max(initial=0)
+def are_specks(areas: np.ndarray, pixels: int) -> np.ndarray:
+    """Tell which of a mask's connected parts are too small to count, given all their areas and the map's."""
+    return areas < min(SPECK_SHARE_OF_LARGEST * areas.max(initial=0), SPECK_SHARE_OF_MAP * pixels)

@@ -17,6 +17,8 @@ from cosodrt.runtime.protocols import Array, Axis, Device
 
 _FORMAT = 2
 """The newest format. A state with nothing unwanted is saved in format 1, which earlier releases read too."""
+_UNWANTED_LENGTH = 0.9
+"""Unwanted axes are shortened to this, so that a doubtful object stays with the one that is wanted."""
 _MAX_BYTES = 1 << 20
 _FLOAT_BYTES = 4
 _FIT_AGAIN = "Copy the file again, or run `cosodrt fit` again."
@@ -93,7 +95,7 @@ class GroupState(msgspec.Struct, frozen=True, kw_only=True):
     def unwanted_axes(self, device: Device) -> list[Axis]:
         """Return the axes of the objects that must not be marked."""
         own = self.axis(device)
-        return [own._replace(direction=device.xp.asarray(row)) for row in self._unwanted_rows()]
+        return [own._replace(direction=device.xp.asarray(_UNWANTED_LENGTH * row)) for row in self._unwanted_rows()]
 
     def _unwanted_rows(self) -> np.ndarray:
         return np.frombuffer(self.unwanted or b"", "<f4").reshape(-1, max(self.length, 1))

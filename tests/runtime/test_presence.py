@@ -27,3 +27,5 @@ def test_a_small_sure_object_counts_but_neither_a_faint_one_nor_a_speck():
     assert results.box(saliency) is None
     saliency[100:150, 200:260] = 250
     assert results.box(saliency) == (200, 100, 260, 150)
+    saliency[300:1000, 500:1400] = 255
+    assert [found.area for found in results.objects(saliency)] == [630_000, 3000]

@@ -69,7 +69,7 @@ def test_two_pointed_out_objects_are_streamed_by_name(cli, model, clip, read_cli
         (("--mask", sample.IMAGES.parent), "no mask with the name of a photograph"),
         (("--point", "500,20"), "cat.jpg, which has 400×300 pixels"),
         (("--box", "1,2,3"), "expected LEFT,TOP,RIGHT,BOTTOM"),
-        (("--box", "1,2,3,4", "--point", "1,2"), "--box and --point"),
+        (("--box", "1,2,3,4", "--point", "1,2"), "box and point"),
     ],
 )
 def test_fit_refuses_a_bad_hint(cli, tiny_bundle, tmp_path, arguments, message):

@@ -52,6 +52,8 @@ def test_the_search_looks_where_the_object_has_moved():
 
 @pytest.mark.parametrize("individual", [False, True])
 def test_a_look_alike_is_left_out_only_if_one_thing_was_pointed_out(individual):
-    found = step(Tracker([individual]), view((4, 255, 0.7), (44, 255, 0.55)))[0]
-    assert found[32, 12] > 127
-    assert (found[32, 52] > 127) != individual
+    tracker, wanted, other = Tracker([individual]), (4, 255, 0.7), (44, 255, 0.55)
+    for things in ((wanted, other), (other,), (other,), (wanted,)):
+        found = step(tracker, view(*things))[0]
+        assert (found[32, 12] > 127) == (wanted in things)
+        assert (found[32, 52] > 127) == (other in things and not individual)

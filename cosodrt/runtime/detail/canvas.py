@@ -64,7 +64,7 @@ class Canvas:
     def boxes(self) -> list[Window]:
         """Return the frame's windows around the marked regions, the largest first, and without specks."""
         stats = opencv().connectedComponentsWithStats((self.map > presence.MARKED_ABOVE).view(np.uint8))[2][1:]
-        kept = sorted(stats[~presence.are_specks(stats[:, 4])].tolist(), key=lambda row: -row[4])
+        kept = sorted(stats[~presence.are_specks(stats[:, 4], self.map.size)].tolist(), key=lambda row: -row[4])
         boxes = (Window(top, left, top + height, left + width) for left, top, width, height, _ in kept)
         return [box.rescaled(self.map.shape, self.frame) for box in boxes]
 

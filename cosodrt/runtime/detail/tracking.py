@@ -27,6 +27,7 @@ class _Motion(NamedTuple):
     """An object's last map, moved along the optical flow."""
     trust: np.ndarray
     """How well the moved frame matches this one around each pixel, from 0 to 1."""
+    least_cosine: float = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +41,8 @@ class TrackingSettings:
     """If one object was pointed out, another is marked too only if it has this share of that one's cosine."""
     look_alike_doubt: float = 200
     """Its logits fall by this much for each unit of that share that it lacks."""
+    memory: float = 0.998
+    """The factor by which the cosine that keeps known look-alikes out falls with each frame."""
     loyalty: float = 0.1
     """In that comparison, the cosine of an object that was expected counts this much more."""
 
@@ -53,6 +56,8 @@ class _FollowingSearch(Search):
         super().__init__(whole, typical, level)
         self._whole, self._is_one, self._motion = whole, is_one, motion
         self._expected = Canvas(self.frame, np.rint(motion.map * np.minimum(2 * motion.trust, 1)).astype(np.uint8))
+        self.least_cosine = self.tracking.memory * motion.least_cosine
+        """What a newcomer needs to be taken for the object, rather than for a look-alike that was seen beside it."""
 
     def _boxes(self) -> list[Window]:
         return [*self._expected.boxes(), *super()._boxes()]
@@ -64,13 +69,18 @@ class _FollowingSearch(Search):
         """Return what to take from the logits of objects that resemble the pointed-out one less than the best does."""
         marks, settings = resized(self.canvas.map, _MOTION_SIZE), self.tracking
         count, labels = separate_things(marks)
-        if count < 2:
+        if not count:
             return 0
         things = [marks * (labels == number) for number in range(1, count + 1)]
         cosines = np.array([View(self._whole.window, thing, self._whole.attention).similarity for thing in things])
         expected = np.array([self._expected.map[thing > 0].mean() / 255 for thing in things])
         scores = cosines * (1 + settings.loyalty * expected)
         lack = (settings.look_alike_share - scores / (scores.max() + 1e-6)).clip(0)
+        others, best = cosines[lack > 0], scores.argmax()
+        lack = np.maximum(lack, (1 - cosines / (self.least_cosine + 1e-6)) * (expected < 0.1))
+        if len(others) and not lack[best]:
+            between = min(others.max() / settings.look_alike_share**3, (others.max() + cosines[best]) / 2)
+            self.least_cosine = max(self.least_cosine, between)
         return np.append(0, settings.look_alike_doubt * lack).astype(np.float32)[labels]
 
     def rounds(self) -> Iterator[list[Window]]:
@@ -94,7 +104,7 @@ class Tracker:
         self._flow = cv2.DISOpticalFlow_create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
         self._places = np.indices(_MOTION_SIZE, np.float32)[::-1].transpose(1, 2, 0)
         self._grey: np.ndarray | None = None
-        self._searches: list[Search] = []
+        self._searches: list[_FollowingSearch] = []
 
     def _motions(self, grey: np.ndarray) -> list[_Motion]:
         """Move each object's last map along the optical flow to the frame with these grey levels."""
@@ -108,14 +118,16 @@ class Tracker:
 
         change = cv2.blur(cv2.absdiff(moved(before), grey), (15, 15))
         # The flow finds a match for some parts of any two pictures, so a cut is told by the whole frame.
-        trust = (1 - change / np.float32(_CUT_LEVELS)).clip(0) * min(
-            max(2 - 2 * float(change.mean()) / _CUT_LEVELS, 0), 1
-        )
-        return [_Motion(moved(resized(last.canvas.map, _MOTION_SIZE)), trust) for last in self._searches]
+        same_scene = float(np.clip(2 - 2 * change.mean() / _CUT_LEVELS, 0, 1))
+        trust = same_scene * (1 - change / np.float32(_CUT_LEVELS)).clip(0)
+        return [
+            _Motion(moved(resized(last.canvas.map, _MOTION_SIZE)), trust, last.least_cosine * (same_scene > 0))
+            for last in self._searches
+        ]
 
     def searches(
         self, device: Device, picture: Picture, wholes: Sequence[View], typicals: Sequence[float | None], level: Detail
-    ) -> list[Search]:
+    ) -> Sequence[Search]:
         """Return the next frame's search for each object. They must be run before this is called again."""
         small = device.download(device.operations.downscale([picture.pixels], _MOTION_SIZE, picture.bgr))[0]
         motions = self._motions(opencv().cvtColor(small, opencv().COLOR_RGB2GRAY))
