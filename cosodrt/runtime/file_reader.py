@@ -1,10 +1,12 @@
 """Reading a pipeline's image files at the networks' size. Photographs are decoded on threads."""
 
 import functools
+import math
 import os
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -18,6 +20,17 @@ from cosodrt.system.resources import cores
 
 FILE_TYPES = (str, os.PathLike, images.EncodedImage)
 _DECODERS = 16
+_MOST_KEPT_PIXELS = 1_500_000
+
+
+class SmallPhoto(NamedTuple):
+    """A file's pixels at the networks' size."""
+
+    pixels: np.ndarray
+    size: Size
+    """The height and width of the upright image at full resolution."""
+    whole: np.ndarray | None
+    """The full-size pixels, if they were decoded anyway and are few. A second look then need not decode them again."""
 
 
 @functools.cache
@@ -44,7 +57,7 @@ class FileReader:
         self.size, self.bit_depth = size, bit_depth
         self._threads = min(threads or cores(), _DECODERS)
 
-    def submit(self, source: images.ImageSource) -> Future[Photo]:
+    def submit(self, source: images.ImageSource) -> Future[SmallPhoto]:
         """Start decoding a file on another thread. Large files take turns, so that they fit in memory."""
         return _pool(os.getpid(), self._threads).submit(self._read, source)
 
@@ -52,9 +65,10 @@ class FileReader:
         """Do what `submit` does, but keep the image's full size."""
         return _pool(os.getpid(), self._threads).submit(images.read_photo, source, None, self.bit_depth)
 
-    def _read(self, source: images.ImageSource) -> Photo:
-        photo = images.read_photo(source, self.size, self.bit_depth)
-        return Photo(downscale_frame(photo.pixels, self.size), photo.size)
+    def _read(self, source: images.ImageSource) -> SmallPhoto:
+        pixels, size = images.read_photo(source, self.size, self.bit_depth)
+        is_worth_keeping = pixels.shape[:2] == size and math.prod(size) <= _MOST_KEPT_PIXELS
+        return SmallPhoto(downscale_frame(pixels, self.size), size, pixels if is_worth_keeping else None)
 
     def convert(self, image: Image.Image, name: str) -> np.ndarray:
         """Return a Pillow image's RGB pixels at their full size, as they are in memory: they are not turned upright."""

@@ -15,7 +15,7 @@ from cosodrt import images
 from cosodrt.errors import InputError
 from cosodrt.images import Size
 from cosodrt.runtime.devices.cpu import downscale_frame
-from cosodrt.runtime.file_reader import FILE_TYPES, FileReader, rereadable
+from cosodrt.runtime.file_reader import FILE_TYPES, FileReader, SmallPhoto, rereadable
 from cosodrt.runtime.protocols import Array, Device
 
 MAX_GROUP = 100_000
@@ -38,6 +38,8 @@ class Frame:
     """For a second look: the frame's file, its full-size array, or a function that gives that array."""
     is_copy: bool = False
     """Whether that array is held by this frame alone, and not by the caller."""
+    decoded: np.ndarray | None = None
+    """A small file's full-size pixels, for as long as there is room for them."""
 
     @property
     def name(self) -> str:
@@ -50,7 +52,7 @@ class _Decoding:
 
     index: int
     source: images.ImageSource
-    photo: Future[images.Photo]
+    photo: Future[SmallPhoto]
 
 
 def _is_on_gpu(frame: Any) -> bool:
@@ -92,7 +94,14 @@ def _from_array(index: int, given: Any, device: Device) -> Frame:
 
 def _from_file(decoding: _Decoding) -> Frame:
     photo = decoding.photo.result()
-    return Frame(decoding.index, photo.size, photo.pixels, file=str(decoding.source), original=decoding.source)
+    return Frame(
+        decoding.index,
+        photo.size,
+        photo.pixels,
+        file=str(decoding.source),
+        original=decoding.source,
+        decoded=photo.whole,
+    )
 
 
 def _from_pillow(index: int, image: Image.Image, reader: FileReader) -> Frame:

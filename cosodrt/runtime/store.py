@@ -12,6 +12,7 @@ from cosodrt.runtime.tensors import Encoded
 
 DEVICE_BYTES = 256 << 20
 HOST_BYTES = 768 << 20
+SPARE_BYTES = 128 << 20
 
 
 class Store:
@@ -19,6 +20,8 @@ class Store:
         self._device = device
         self._batches: list[Encoded] = []  # An array that is on disk is replaced by its position in the file.
         self._bytes = 0
+        self.spare_bytes = SPARE_BYTES
+        """How much more the group may hold of what could be made again, and so is not worth moving to disk."""
         self._file: IO[bytes] | None = None
 
     def add(self, encoded: Encoded) -> None:

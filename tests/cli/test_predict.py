@@ -63,7 +63,7 @@ def test_a_bad_file_fails_its_group_alone_or_is_skipped(predict, pair, tmp_path)
 
 def test_names_empty_maps_and_gives_them_no_box(predict, pair, cups, tmp_path, monkeypatch):
     monkeypatch.setattr(running, "SHEET_IMAGES", 2)
-    Image.fromarray(cups[2][10:190, 205:]).save(pair / "cat.png")
+    Image.fromarray(cups[2][180:, 205:]).save(pair / "cat.png")
     run = predict(pair, "-o", pair / "maps", "--boxes", "--crops", "--sheets")
     assert "are empty: cat.png." in run.stderr
     maps = ["cat.jpg.png", "cat.png.png", "gravel.png"]

@@ -41,6 +41,8 @@ class SearchSettings:
     """No window's side is less than this share of the networks'."""
     least_zoom: float = 2.0
     """A marked region is looked at again if its window has less than one part in this many of its last view's area."""
+    least_auto_zoom: float = 3.0
+    """The same for `auto` on a photograph, where a crop that is hardly closer is not worth its time."""
     most_regions: int = 3
     """The most marked regions that are looked at again in one round."""
     search_side: float = 0.42
@@ -96,6 +98,7 @@ class Search:
         self.canvas = Canvas(self.frame, whole.map)
         self._level, self._networks = level, whole.map.shape
         self._typical = typical and min(typical, self.settings.highest_typical)
+        self._least_zoom = self.settings.least_auto_zoom if level == "auto" else self.settings.least_zoom
         self._fused = [whole]
         self._scouts = [whole]
         """The views in whose attention the peaks are sought."""
@@ -189,7 +192,7 @@ class Search:
         return [
             window
             for box in clusters[: settings.most_regions]
-            if (window := window_of(box)).area * settings.least_zoom < self._closest_view_of(box).area
+            if (window := window_of(box)).area * self._least_zoom < self._closest_view_of(box).area
         ]
 
     def _peaks_of(self, view: View, least: float) -> Iterator[tuple[float, Window]]:

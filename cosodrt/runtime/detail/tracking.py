@@ -55,6 +55,7 @@ class _FollowingSearch(Search):
     def __init__(self, whole: View, typical: float | None, level: Detail, is_one: bool, motion: _Motion) -> None:
         super().__init__(whole, typical, level)
         self._whole, self._is_one, self._motion = whole, is_one, motion
+        self._least_zoom = self.settings.least_zoom
         self._expected = Canvas(self.frame, np.rint(motion.map * np.minimum(2 * motion.trust, 1)).astype(np.uint8))
         self.least_cosine = self.tracking.memory * motion.least_cosine
         """What a newcomer needs to be taken for the object, rather than for a look-alike that was seen beside it."""

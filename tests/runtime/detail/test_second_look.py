@@ -10,7 +10,7 @@ from PIL import Image
 import cosodrt
 from cosodrt import results
 from cosodrt.errors import InputError
-from cosodrt.runtime import store
+from cosodrt.runtime import file_reader, store
 from cosodrt.runtime.devices.cpu import downscale_frame
 from cosodrt.runtime.pipeline import Observer
 from tests.scenes import backdrop, cup_mask, iou, with_cup
@@ -53,6 +53,7 @@ def test_every_kind_of_frame_gets_the_same_second_look(tiny, cups, tmp_path, mon
 
     monkeypatch.setattr(store, "DEVICE_BYTES", 1)
     monkeypatch.setattr(store, "HOST_BYTES", 500_000)
+    monkeypatch.setattr(store, "SPARE_BYTES", 800_000)
     for maps in (
         tiny.predict(files),
         tiny.predict(refilled()),
@@ -63,7 +64,8 @@ def test_every_kind_of_frame_gets_the_same_second_look(tiny, cups, tmp_path, mon
         assert max(np.abs(one.astype(int) - other).max() for one, other in zip(maps, expected, strict=True)) <= 1
 
 
-def test_a_pipe_is_read_once_and_a_changed_file_is_refused(tiny, cups, tmp_path):
+def test_a_pipe_is_read_once_and_a_changed_file_is_refused(tiny, cups, tmp_path, monkeypatch):
+    monkeypatch.setattr(file_reader, "_MOST_KEPT_PIXELS", 0)
     Image.fromarray(cups[0]).save(file := tmp_path / "cup.png")
     os.mkfifo(pipe := tmp_path / "pipe")
     threading.Thread(target=pipe.write_bytes, args=[file.read_bytes()], daemon=True).start()

@@ -29,13 +29,19 @@ class CpuRunner(Runner):
 
     def __init__(self, session: CpuSession, network: Network, one_at_a_time: bool = False) -> None:
         self.signature = network.signature
-        self.max_batch, self._session = 1 if one_at_a_time else network.fixed_batch, session
+        self._session, self._one_at_a_time = session, one_at_a_time
+        self.max_batch = None if one_at_a_time else network.fixed_batch
         self._types = {value.name: _TYPES[value.type] for value in session.get_inputs()}
 
     def run(self, inputs: Mapping[str, Array]) -> Tensors:
         feed = {name: np.ascontiguousarray(inputs[name], dtype) for name, dtype in self._types.items()}
         names = list(self.signature.outputs)
         try:
+            if self._one_at_a_time:
+                count = len(feed[self.signature.image])
+                singles = [{name: array[index : index + 1] for name, array in feed.items()} for index in range(count)]
+                results = zip(*self._session.run_each(names, singles), strict=True)
+                return dict(zip(names, map(np.concatenate, results), strict=True))
             return dict(zip(names, self._session.run(names, feed), strict=True))
         except Exception as error:  # ONNX Runtime's exceptions have no common base class.
             if self.signature.stage is not Stage.GROUP:
