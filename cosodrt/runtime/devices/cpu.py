@@ -14,7 +14,7 @@ from cosodrt.images import Size, opencv
 from cosodrt.runtime import arrays, pca, presence
 from cosodrt.runtime.protocols import Array, Axis, Chunks, Result, Superpixels
 from cosodrt.runtime.ranking import SeedGrid
-from cosodrt.system import extras
+from cosodrt.system import blas, extras
 
 SMALLEST_PROBABILITY = 1e-5
 """Bounds the CRF's unary energies."""
@@ -145,7 +145,7 @@ class CpuDevice:
     @contextmanager
     def working(self) -> Iterator[None]:
         # A NaN is reported later, with its image's name.
-        with self._lock, np.errstate(invalid="ignore", over="ignore"):
+        with self._lock, blas.on_one_thread(), np.errstate(invalid="ignore", over="ignore"):
             yield
 
     def owns(self, array: object) -> bool:
