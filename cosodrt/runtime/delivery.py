@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -43,7 +44,8 @@ class FirstPass(NamedTuple):
 class Delivery:
     """Upscales first passes, after a second look where the level of detail asks for one."""
 
-    def __init__(self, stages: Stages, max_batch: int, detail: Detail) -> None:
+    def __init__(self, stages: Stages, max_batch: int, detail: Detail, threads: int = 1) -> None:
+        self._threads = threads
         self._stages, self._device, self._max_batch, self._detail = stages, stages.device, max_batch, detail
 
     def looks_again_at(self, frame: Frame) -> bool:
@@ -113,15 +115,26 @@ class Delivery:
     ) -> Iterator[Prediction]:
         reports = [self._checked(batch, one.rows) for one in passes]
         subjects = self._look_again(batch, passes, originals, tracker)
-        for place, frame in enumerate(batch):
+
+        def finish(place: int) -> tuple[list[Array], list[float]]:
+            """Return a frame's maps and their closeness, and let go of its pixels."""
             maps, closeness = [one.maps[place] for one in passes], [report.closeness[place] for report in reports]
             picture = None
             if subject := subjects.pop(place, None):
                 maps = [search.canvas.map for search in subject.searches]
-                if self.looks_again_at(frame):
+                if self.looks_again_at(batch[place]):
                     picture, closeness = subject.picture, [min(1, search.closeness) for search in subject.searches]
+            return final_maps(self._device, maps, picture), closeness
+
+        # Several objects' maps are made a frame at a time, which bounds their memory.
+        together = min(self._threads, len(batch)) if self._device.gpu is None and len(passes) == 1 else 1
+        ready: list[tuple[list[Array], list[float]]] = []
+        if together > 1:
+            with self._device.working(), ThreadPoolExecutor(together) as pool:
+                ready += pool.map(finish, range(len(batch)))
+        for place, frame in enumerate(batch):
             with self._device.working():
-                final = final_maps(self._device, maps, picture)
+                final, closeness = ready.pop(0) if ready else finish(place)
             for one, report, close in zip(passes, reports, closeness, strict=True):
                 saliency, strength = self._deliver_one(frame, final.pop(0))
                 ambiguous = bool(report.ambiguous[0])

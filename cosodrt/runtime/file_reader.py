@@ -55,15 +55,15 @@ class FileReader:
 
     def __init__(self, size: Size, bit_depth: int | None = None, threads: int | None = None) -> None:
         self.size, self.bit_depth = size, bit_depth
-        self._threads = min(threads or cores(), _DECODERS)
+        self.threads = min(threads or cores(), _DECODERS)
 
     def submit(self, source: images.ImageSource) -> Future[SmallPhoto]:
         """Start decoding a file on another thread. Large files take turns, so that they fit in memory."""
-        return _pool(os.getpid(), self._threads).submit(self._read, source)
+        return _pool(os.getpid(), self.threads).submit(self._read, source)
 
     def submit_whole(self, source: images.ImageSource) -> Future[Photo]:
         """Do what `submit` does, but keep the image's full size."""
-        return _pool(os.getpid(), self._threads).submit(images.read_photo, source, None, self.bit_depth)
+        return _pool(os.getpid(), self.threads).submit(images.read_photo, source, None, self.bit_depth)
 
     def _read(self, source: images.ImageSource) -> SmallPhoto:
         pixels, size = images.read_photo(source, self.size, self.bit_depth)

@@ -53,7 +53,8 @@ class Pipeline:
         self.uses_graphs = all(runner.can_be_recorded for runner in stages.runners.values())
         """Whether the first pass over one batch is replayed as one CUDA graph."""
         self._identity = object()  # It tells this pipeline's CUDA graphs from others on the same device.
-        self._resident, self._delivery = ResidentTargets(stages.device), Delivery(stages, max_batch, detail)
+        self._resident = ResidentTargets(stages.device)
+        self._delivery = Delivery(stages, max_batch, detail, self.reader.threads)
 
     def __str__(self) -> str:
         size = f"{self.size[0]}x{self.size[1]}"
@@ -69,7 +70,7 @@ class Pipeline:
         """Return a pipeline that shares these networks and their CUDA graphs, and has another level of detail."""
         twin = copy.copy(self)
         twin.detail = choose_detail(detail, self.stages.method)
-        twin._delivery = Delivery(self.stages, self.max_batch, twin.detail)
+        twin._delivery = Delivery(self.stages, self.max_batch, twin.detail, self.reader.threads)
         return twin
 
     def summary(self) -> dict[str, object]:
