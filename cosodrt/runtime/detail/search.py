@@ -42,7 +42,7 @@ class SearchSettings:
     least_zoom: float = 2.0
     """A marked region is looked at again if its window has less than one part in this many of its last view's area."""
     least_auto_zoom: float = 3.5
-    """The same for `auto` on a photograph, where a crop that is hardly closer is not worth its time."""
+    """The same for `auto` on a photograph of ordinary shape, where a crop that is hardly closer is not worth its time."""
     most_regions: int = 3
     """The most marked regions that are looked at again in one round."""
     search_side: float = 0.42
@@ -120,7 +120,7 @@ class Search:
         if (elongation := max(self.frame) / min(self.frame)) > settings.elongated:
             side = math.ceil(max(settings.tile_shape * min(self.frame), 1.5 * max(self.frame) / settings.most_tiles))
             yield windows.tiles(self.frame, (side, side))
-            self._scouts = self._seen
+            self._scouts, self._least_zoom = self._seen, settings.least_zoom
             self._fuse(self._seen, min(settings.kept_weight, 1 / elongation))
         if self._level == "high" and self._typical:
             side = round(settings.tile_side * math.sqrt(self._scouts[0].window.area))

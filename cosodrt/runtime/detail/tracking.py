@@ -16,6 +16,8 @@ from cosodrt.runtime.protocols import Device
 
 _MOTION_SIZE = 256, 384
 """The size at which the optical flow is measured."""
+_UNEXPECTED = 0.1
+"""A thing is a newcomer if the expected map covers less than this share of it."""
 _CUT_LEVELS = 40
 """Where the moved frame before differs from this one by so many grey levels on average, it predicts nothing."""
 
@@ -77,8 +79,11 @@ class _FollowingSearch(Search):
         expected = np.array([self._expected.map[thing > 0].mean() / 255 for thing in things])
         scores = cosines * (1 + settings.loyalty * expected)
         lack = (settings.look_alike_share - scores / (scores.max() + 1e-6)).clip(0)
-        others, best = cosines[lack > 0], scores.argmax()
-        lack = np.maximum(lack, (1 - cosines / (self.least_cosine + 1e-6)) * (expected < 0.1))
+        # A part that something in front has cut off is no look-alike, so only those that lie well apart are remembered.
+        best, places = scores.argmax(), [np.argwhere(thing) for thing in things]
+        distances = np.array([np.linalg.norm(own.mean(0) - places[best].mean(0)) for own in places])
+        others = cosines[(lack > 0) & (expected < _UNEXPECTED) & (distances > np.ptp(places[best], axis=0).max())]
+        lack = np.maximum(lack, (1 - cosines / (self.least_cosine + 1e-6)) * (expected < _UNEXPECTED))
         if len(others) and not lack[best]:
             between = min(others.max() / settings.look_alike_share**3, (others.max() + cosines[best]) / 2)
             self.least_cosine = max(self.least_cosine, between)
