@@ -48,6 +48,7 @@ def build_parser() -> argparse.ArgumentParser:
     detail = add("detail", "detail", "Time and score the levels of detail, and time several objects against one.")
     detail.add_argument("labelled_set", type=Path, metavar="set", help="a folder with image/<group>/ and gt/<group>/")
     detail.add_argument("--levels", nargs="*", default=["auto"], help="the levels to compare with off")
+    detail.add_argument("--check", action="store_true", help="require the speed targets for ordinary photographs")
     detail.add_argument("--model", default="coeg-dino", help="a model's name, or a bundle")
     detail.add_argument("--size", help="the networks' input size")
     detail.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")

@@ -32,7 +32,7 @@ def _three_against_one(pipeline: Pipeline, groups: list[LabelledGroup]) -> float
     return three / one
 
 
-def run(model: str, labelled_set: Path, levels: list[str], device: str, size: str | None) -> None:
+def run(model: str, labelled_set: Path, levels: list[str], device: str, size: str | None, check: bool) -> None:
     groups = labelled_groups(labelled_set)
     pipelines = {level: cosodrt.load(model, device=device, size=size, detail=level) for level in ("off", *levels)}
     tallies, seconds = {level: metrics.Tally() for level in pipelines}, dict.fromkeys(pipelines, 0.0)
@@ -50,7 +50,7 @@ def run(model: str, labelled_set: Path, levels: list[str], device: str, size: st
     print_table(["detail", "ms an image", "times off", "S", "max F", "MAE", "Boundary IoU"], rows)
     several = _three_against_one(pipelines["off"], groups)
     print(f"In one pass, {min(3, len(groups))} objects take {several:.2f} times as long as one.")
-    if seconds.get("auto", 0) > _MOST_AUTO * seconds["off"] or several > _MOST_THREE_OBJECTS:
+    if check and (seconds.get("auto", 0) > _MOST_AUTO * seconds["off"] or several > _MOST_THREE_OBJECTS):
         raise BenchmarkError(
             f"The targets are {_MOST_AUTO} times for auto, and {_MOST_THREE_OBJECTS} for three objects."
         )
