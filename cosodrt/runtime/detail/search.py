@@ -42,7 +42,7 @@ class SearchSettings:
     least_zoom: float = 2.0
     """A marked region is looked at again if its window has less than one part in this many of its last view's area."""
     least_auto_zoom: float = 3.5
-    """The same for `auto` on a photograph of ordinary shape, where a crop that is hardly closer is not worth its time."""
+    """The same for `auto` on a photograph of ordinary shape, where a crop that is hardly closer costs too much."""
     most_regions: int = 3
     """The most marked regions that are looked at again in one round."""
     search_side: float = 0.42
