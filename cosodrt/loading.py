@@ -191,9 +191,13 @@ class _Request(Request):
         source = self.source
         return source.manifest if isinstance(source, Bundle) else source.method(source.size or source.model.size)
 
-    def bundle(self, device: Device) -> Bundle:
+    def bundle(self, device: Device, own_operators: bool = False) -> Bundle:
         if isinstance(self.source, Recipe):
             precision = named_precision(self.source.model, self.precision, device.gpu is not None)
+            if precision == "int8" and not own_operators:
+                if self.precision:
+                    raise InputError("Only onnxruntime runs a named model in int8. Use it, or --precision fp32.")
+                precision = "fp32"
             self.source = cached_bundle(self.source, precision, self.build)
         elif self.source.manifest.cpu_only and device.gpu is not None:
             raise InputError(

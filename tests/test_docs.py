@@ -12,6 +12,8 @@ import typer
 
 from cosodrt import sample
 from cosodrt.cli import app
+from cosodrt.loading import cached_bundle
+from cosodrt.models.recipe import Recipe
 from cosodrt.models.registry import MODELS
 from cosodrt.runtime.backends.registry import BACKENDS
 
@@ -44,7 +46,7 @@ def links(page):
 
 
 @pytest.fixture
-def clone(tmp_path, monkeypatch, dino_bundle, cups):
+def clone(tmp_path, monkeypatch, cups):
     """A working folder with the package, as in a clone, and the files that the pages ask the reader to bring."""
     monkeypatch.chdir(tmp_path)
     Path("cosodrt").symlink_to(CHECKOUT / "cosodrt")
@@ -54,8 +56,8 @@ def clone(tmp_path, monkeypatch, dino_bundle, cups):
     clip = cv2.VideoWriter("clip.mp4", cv2.VideoWriter_fourcc(*"mp4v"), 10, (400, 300))
     clip.write(cups[2])
     clip.release()
-    # A model given by name is the one that the suite has already made.
-    monkeypatch.setattr("cosodrt.loading.cached_bundle", lambda *_: dino_bundle)
+    # A model given by name is the default one, which the suite has already made.
+    monkeypatch.setattr("cosodrt.loading.cached_bundle", lambda _, *rest: cached_bundle(Recipe.choose(), *rest))
     with mock.patch.dict(MODELS), mock.patch.dict(BACKENDS):  # This forgets what an example registers.
         yield
 

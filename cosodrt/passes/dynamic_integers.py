@@ -66,7 +66,9 @@ class DynamicIntegers(ir.passes.InPlacePass):
             shape = add_node(graph, "Shape", [source], f"{name}.shape")
             rotated = add_node(graph, "Reshape", [blocks, shape], f"{name}.rotated")
 
-            rotated_matrix = (rotation.T @ matrix.reshape(-1, _BLOCK, matrix.shape[1])).reshape(matrix.shape)
+            # In FP32, this product's rounding would follow BLAS's threads, and machines would get other integers.
+            rows = matrix.reshape(-1, _BLOCK, matrix.shape[1]).astype(np.float64)
+            rotated_matrix = (rotation.T @ rows).reshape(matrix.shape).astype(np.float32)
             integers, scales = integer_weights(rotated_matrix)
             weights = add_weight(graph, f"{name}.integers", integers), add_weight(graph, f"{name}.scales", scales)
             bias, result = bias_of(node, len(scales))

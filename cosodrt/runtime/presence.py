@@ -17,6 +17,8 @@ EMPTY_SHARE = 0.005
 """A map is empty when its evidence is less than this share of its pixels."""
 SPECK_SHARE_OF_LARGEST, SPECK_SHARE_OF_MAP = 0.02, 0.001
 """A connected part of a mask is a speck if its area is under both these shares, of the largest part and of the map."""
+SPECK_PIXELS = 64
+"""In a small map, this many pixels take the place of the second share."""
 
 
 def evidence_of(xp: Any, saliency: Array) -> Array:
@@ -48,4 +50,5 @@ def presence_of(xp: Any, strength: Array, closeness: Array) -> Array:
 
 def are_specks(areas: np.ndarray, pixels: int) -> np.ndarray:
     """Tell which of a mask's connected parts are too small to count, given all their areas and the map's."""
-    return areas < min(SPECK_SHARE_OF_LARGEST * areas.max(initial=0), SPECK_SHARE_OF_MAP * pixels)
+    small = max(SPECK_SHARE_OF_MAP * pixels, SPECK_PIXELS)
+    return areas < min(SPECK_SHARE_OF_LARGEST * areas.max(initial=0), small)

@@ -27,8 +27,11 @@ class Request(Protocol):
     trust_engines: bool
     """These five are the arguments of `cosodrt.load`."""
 
-    def bundle(self, device: "Device") -> "Bundle":
-        """Return the model as ONNX graphs. A model that was given by name is exported on first use."""
+    def bundle(self, device: "Device", own_operators: bool = False) -> "Bundle":
+        """Return the model as ONNX graphs. A model that was given by name is exported on first use.
+
+        Only with `own_operators` may the graphs use those of ONNX Runtime, as the CPU's default INT8 does.
+        """
 
     def assembly(self) -> "Assembly":
         """Return the model as PyTorch modules, with the original weights."""

@@ -36,7 +36,7 @@ class OnnxRuntime(Backend):
     def load(self, request: Request, device: "Device") -> Networks:
         from cosodrt.runtime.backends.onnx_runtime.runners import onnx_runner
 
-        bundle = request.bundle(device)
+        bundle = request.bundle(device, own_operators=True)
         precision: str = bundle.manifest.precision
         if device.gpu is None and precision in ("fp16", "fp8"):
             precision += " widened to fp32" if precision == "fp16" else " simulated in fp32"
