@@ -5,7 +5,7 @@ import json
 import logging
 import time
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from cosodrt import images, results
 from cosodrt.batch.outputs import BOXES, PICTURES, SHEETS, SUBFOLDERS, Outputs, sheet_name
 from cosodrt.batch.planning import Task
-from cosodrt.io.files import BusyError, Drafts, remove_abandoned
+from cosodrt.io.files import BusyError, Drafts, remove_abandoned, remove_if_empty
 from cosodrt.io.ownership import Stamp, stamp_png
 
 logger = logging.getLogger(__name__)
@@ -40,11 +40,6 @@ def wait_for_folder(folder: Path, while_waiting: Callable[[], None] = lambda: No
 def remove_files(paths: Iterable[str | Path]) -> None:
     for path in paths:
         Path(path).unlink(missing_ok=True)
-
-
-def remove_if_empty(folder: Path) -> None:
-    with suppress(OSError):
-        folder.rmdir()
 
 
 class GroupWriter:

@@ -148,7 +148,7 @@ def predict(
     from cosodrt.batch.planning import plan_tasks
     from cosodrt.batch.resume import run_here
     from cosodrt.batch.writing import remove_results
-    from cosodrt.runtime.state import load_named
+    from cosodrt.runtime.state import load_named, named_if_several
 
     # Ray's workers have their own working folders, so they need absolute paths.
     if ray is not None:
@@ -166,7 +166,7 @@ def predict(
         out,
         OutputOptions(pictures, boxes, sheets, margin),
         prior_maps=prior_maps,
-        state=states if len(states) > 1 else next(iter(states.values()), None),
+        state=named_if_several(states),
         skip_unreadable=skip_unreadable,
         overwrite=overwrite,
     )

@@ -117,12 +117,12 @@ def stream(
     """
     from cosodrt import video
     from cosodrt.models import registry
-    from cosodrt.runtime.state import load_named
+    from cosodrt.runtime.state import load_named, named_if_several
 
     parsed = video.VideoSource.parse(source)
     named = load_named(state or ())
     first = next(iter(named.values()), None)
-    fitted = named if len(named) > 1 else first
+    fitted = named_if_several(named)
     recorded = parsed.files()
     inputs, is_live = [*recorded, *(state or ())], bool(live) or not (parsed.waits_for_reader and recorded)
     maps = video.MapFolder(out, inputs, live=is_live, overwrite=overwrite) if out else None

@@ -4,6 +4,8 @@ import math
 
 import numpy as np
 
+from cosodrt.runtime.detail.neighbourhoods import extreme
+
 BAND_SHARE = 0.005
 """The band's width, as a share of the image's diagonal."""
 
@@ -18,11 +20,6 @@ def boundary_iou(first: np.ndarray, second: np.ndarray) -> float:
 
 def band(mask: np.ndarray, width: int) -> np.ndarray:
     """Return the mask's pixels that are at most `width` rows and columns from the background or the image's border."""
-    core, covered = mask, 1  # Each value of `core` tells whether a square with sides of `covered` is all object.
-    while step := min(covered, 2 * width + 1 - covered):
-        core = core[step:] & core[:-step]
-        core = core[:, step:] & core[:, :-step]
-        covered += step
     result = mask.copy()
-    result[width:-width, width:-width] ^= core
+    result[width:-width, width:-width] ^= extreme(np.logical_and, mask, 2 * width + 1)
     return result

@@ -70,6 +70,11 @@ def check_can_hold_outputs(folder: Path) -> None:
         raise InputError(f"{nearest} is {what}; expected a folder for the outputs. Choose another output.")
 
 
+def remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
+
+
 def _hidden_name(token: str, part: object) -> str:
     return f".cosodrt-{token}.{part}.partial"
 

@@ -19,22 +19,15 @@ def with_constant_sizes(serialised: bytes) -> bytes:
     return rewrite(serialised, ConstantResizeSizes()).SerializeToString()
 
 
-def widen(serialised: bytes) -> bytes:
-    """Return a serialised model with FP32 in place of FP16, for ONNX Runtime on a CPU."""
-    extras.require("onnx_ir", "cpu", "Running an FP16 bundle on the CPU")
-    from cosodrt.passes.editing import rewrite
-    from cosodrt.passes.widen import Widen
-
-    return rewrite(serialised, Widen()).SerializeToString()
-
-
-def _in_integers(serialised: bytes) -> bytes:
-    extras.require("onnx_ir", "cpu", "Running an INT8 bundle on the CPU")
+def widen(serialised: bytes, is_int8: bool = False) -> bytes:
+    """Return a serialised model for ONNX Runtime on a CPU, with FP32 in place of FP16 and INT8 layers in integers."""
+    extras.require("onnx_ir", "cpu", f"Running an {'INT8' if is_int8 else 'FP16'} bundle on the CPU")
     from cosodrt.passes.editing import rewrite
     from cosodrt.passes.integer_qdq import IntegerQdq
     from cosodrt.passes.widen import Widen
 
-    return rewrite(serialised, IntegerQdq(), Widen()).SerializeToString()
+    passes = [IntegerQdq(), Widen()] if is_int8 else [Widen()]
+    return rewrite(serialised, *passes).SerializeToString()
 
 
 def widened(path: Path, path_sha256: str, is_int8: bool) -> Path | bytes:
@@ -53,7 +46,7 @@ def widened(path: Path, path_sha256: str, is_int8: bool) -> Path | bytes:
     with suppress(OSError):
         if checksum.read_bytes() == sha256(copy).encode():
             return copy
-    graph = (_in_integers if is_int8 else widen)(path.read_bytes())
+    graph = widen(path.read_bytes(), is_int8)
     try:
         write_atomically(copy, graph)
         write_atomically(checksum, hashlib.sha256(graph).hexdigest().encode())

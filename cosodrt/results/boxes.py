@@ -65,7 +65,12 @@ def box(saliency: np.ndarray) -> Box | None:
     Returns:
         The box, or None if the map is empty.
     """
-    if not (parts := connected_parts(saliency)):
+    return box_around(connected_parts(saliency))
+
+
+def box_around(parts: list[Part]) -> Box | None:
+    """Return the tightest box around the parts, or None if there are none."""
+    if not parts:
         return None
     lefts, tops, rights, bottoms = zip(*(part.box for part in parts), strict=True)
     return Box(min(lefts), min(tops), max(rights), max(bottoms))

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from cosodrt.results.boxes import Box, connected_parts
+from cosodrt.results.boxes import Box, Part, connected_parts
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,8 +44,13 @@ def objects(saliency: np.ndarray) -> list[DetectedObject]:
     Returns:
         The objects, the largest first. An empty map has none. The box around them all is that of `results.box`.
     """
+    return objects_from(connected_parts(saliency), saliency)
+
+
+def objects_from(parts: list[Part], saliency: np.ndarray) -> list[DetectedObject]:
+    """Return the objects for the connected parts of a map, the largest first."""
     found = []
-    for box, area, numbers, number in connected_parts(saliency):
+    for box, area, numbers, number in parts:
         inside = numbers == number
         total = saliency[box.top : box.bottom, box.left : box.right].sum(where=inside, dtype=np.int64)
         found.append(DetectedObject(box, area, int(total) / (255 * area), inside, (len(saliency), saliency.shape[1])))

@@ -146,3 +146,8 @@ def load_named(paths: Iterable[str | os.PathLike[str]]) -> dict[str, GroupState]
                 "the same model and weights. Fit one of them again."
             )
     return {path.stem: state for path, state in states.items()}
+
+
+def named_if_several(states: dict[str, GroupState]) -> GroupState | dict[str, GroupState] | None:
+    """Return several states as they are, and a single one without its name, so that its results carry no name."""
+    return states if len(states) > 1 else next(iter(states.values()), None)

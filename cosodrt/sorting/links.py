@@ -16,7 +16,7 @@ from pathlib import Path
 
 from cosodrt import images
 from cosodrt.errors import InputError, first_few
-from cosodrt.io.files import Drafts, real_path
+from cosodrt.io.files import Drafts, real_path, remove_if_empty
 from cosodrt.io.ownership import Claim, is_ours
 from cosodrt.masks import normalise_name
 
@@ -86,8 +86,7 @@ class SortedFolder:
                 (self.folder / path).symlink_to(target)
             self._record(drafts, links)
             for subfolder in self._subfolders():
-                with suppress(OSError):  # It stays unless it is empty.
-                    subfolder.rmdir()
+                remove_if_empty(subfolder)
         self._warn_of_other_images({path for path, _ in links})
 
     @cached_property

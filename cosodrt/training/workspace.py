@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from torch import nn
 
 from cosodrt.errors import InputError, WeightsError, first_line
-from cosodrt.io.files import PARTIAL, atomic_file, write_atomically
+from cosodrt.io.files import PARTIAL, atomic_file, remove_if_empty, write_atomically
 from cosodrt.models import integrity
 
 _CACHE_FILES = ("samples-*.npy", "features-*.npy", PARTIAL)
@@ -54,8 +54,7 @@ class Workspace:
             lock.release()
             self._remove("lock")
             # The folder stays if it holds a saved state, or files that the run did not write.
-            with suppress(OSError):
-                self.folder.rmdir()
+            remove_if_empty(self.folder)
 
     def _remove(self, *patterns: str) -> None:
         for pattern in patterns:

@@ -10,6 +10,8 @@ import numpy as np
 
 from cosodrt import results
 from cosodrt.errors import InputError
+from cosodrt.results.boxes import Part, box_around, connected_parts
+from cosodrt.results.instances import objects_from
 from cosodrt.runtime.detail.tracking import Tracker
 from cosodrt.runtime.pipeline import Pipeline
 from cosodrt.runtime.state import GroupState
@@ -42,12 +44,16 @@ class FrameResult:
     @cached_property
     def box(self) -> results.Box | None:
         """The bounding box of the object, or None if the map is empty."""
-        return None if self.empty else results.box(self.map)
+        return None if self.empty else box_around(self._parts)
 
     @cached_property
     def objects(self) -> list[results.DetectedObject]:
         """The separate objects in the map, each with its mask, box, area and score."""
-        return results.objects(self.map)
+        return objects_from(self._parts, self.map)
+
+    @cached_property
+    def _parts(self) -> list[Part]:
+        return connected_parts(self.map)
 
 
 def stream(

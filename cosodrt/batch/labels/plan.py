@@ -12,9 +12,9 @@ from cosodrt.batch.labels.index import read_record
 from cosodrt.batch.outputs import COCO, YOLO
 from cosodrt.batch.planning import Task
 from cosodrt.batch.running import GroupReport
-from cosodrt.batch.writing import remove_files, remove_if_empty, wait_for_folder
+from cosodrt.batch.writing import remove_files, wait_for_folder
 from cosodrt.errors import InputError
-from cosodrt.io.files import check_can_hold_outputs, remove_abandoned
+from cosodrt.io.files import check_can_hold_outputs, remove_abandoned, remove_if_empty
 from cosodrt.io.ownership import Claim, check_spares_inputs, read_stamps
 from cosodrt.masks import normalise_name
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from cosodrt.images import Size, opencv
-from cosodrt.runtime import presence
 from cosodrt.runtime.detail import windows
 from cosodrt.runtime.detail.canvas import LOWEST_LOGIT, Canvas, logits_of, resized
 from cosodrt.runtime.detail.levels import Detail
@@ -146,8 +145,9 @@ class Search:
     def _is_lost_in_a_large_frame(self) -> bool:
         """Tell whether to seek peaks in parts of the frame, which place a small object better than the whole does."""
         is_large = self._scouts[0].window.area >= self.settings.large_frame * math.prod(self._networks)
-        is_lost = self.closeness < self.settings.convincing and not self._around_marks()
-        return bool(self._typical) and is_large and is_lost and len(self._scouts) == 1
+        if not (self._typical and is_large and len(self._scouts) == 1):
+            return False
+        return self.closeness < self.settings.convincing and not self._around_marks()
 
     def _least_peak(self, number: int) -> float:
         """Return the closeness from which a peak is looked at in the round with this number."""
@@ -160,7 +160,7 @@ class Search:
         return settings.further_peak if is_small or self._level == "high" else math.inf
 
     def _closeness(self, view: View) -> float:
-        if presence.is_empty(np, view.map):
+        if view.is_empty:
             return 0
         return view.similarity / self._typical if self._typical else 1
 

@@ -43,10 +43,10 @@ class TrackingSettings:
     """If one object was pointed out, another is marked too only if it has this share of that one's cosine."""
     look_alike_doubt: float = 200
     """Its logits fall by this much for each unit of that share that it lacks."""
-    memory: float = 0.998
-    """The factor by which the cosine that keeps known look-alikes out falls with each frame."""
     loyalty: float = 0.1
     """In that comparison, the cosine of an object that was expected counts this much more."""
+    memory: float = 0.998
+    """The factor by which the cosine that keeps known look-alikes out falls with each frame."""
 
 
 class _FollowingSearch(Search):

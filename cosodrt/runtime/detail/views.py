@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cosodrt.runtime import arrays
+from cosodrt.runtime import arrays, presence
 from cosodrt.runtime.detail.windows import Window
 from cosodrt.runtime.protocols import Array
 from cosodrt.runtime.stages import Stages
@@ -24,6 +24,11 @@ class View:
     """The uint8 map, at the networks' size."""
     attention: np.ndarray
     """The h×w cosines between the tokens and the object's axis."""
+
+    @cached_property
+    def is_empty(self) -> bool:
+        """Whether the map shows no object."""
+        return presence.is_empty(np, self.map)
 
     @cached_property
     def coverage(self) -> np.ndarray:
